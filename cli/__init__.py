@@ -1,0 +1,1 @@
+"""The `rlsched` command: argument parsing and display only."""

@@ -1,0 +1,38 @@
+"""The entry point. Commands import what they need when they run, so that `--help` is quick."""
+
+import signal
+import sys
+import warnings
+from types import FrameType
+
+import typer
+
+from rlsched.profiler.errors import InputError, JobError
+
+from . import measuring
+from .terminal import complain
+
+app = typer.Typer(
+    help="Profile reinforcement-learning jobs, predict their speed together, and place them on Kubernetes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+# Everything after the job's first word is the job's, even without `--`.
+app.command(context_settings={"allow_interspersed_args": False})(measuring.profile)
+app.command()(measuring.calibrate)
+
+
+def _unwind(number: int, _: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _unwind)
+    warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+    try:
+        app()
+    except (InputError, JobError) as error:
+        complain("error", str(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)

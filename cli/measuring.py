@@ -1,0 +1,102 @@
+"""The commands that run jobs: `profile` and `calibrate`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from .terminal import complain, print_table, progress_bar, say
+
+if TYPE_CHECKING:
+    from rlsched.profiler import JobProfile
+
+StepsRegex = Annotated[
+    str | None,
+    Option(metavar="RE", help="Its first group is the running step count. Stable-Baselines3 needs none."),
+]
+StartupTimeout = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS",
+        help="How long to wait for the first step count, or for any later one.",
+        show_default="twice the duration, and at least 40",
+    ),
+]
+
+
+def profile(
+    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The job, as you would start it.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the JobProfile.")],
+    name: Annotated[str | None, Option(help="The profile's name.", show_default="from the file's")] = None,
+    steps_regex: StepsRegex = None,
+    duration: Annotated[float, Option(metavar="SECONDS", help="Counted from the first step count.")] = 60,
+    startup_timeout: StartupTimeout = None,
+    restart: Annotated[
+        bool, Option(help="Start a job with a thread pool once more, to see if the pool follows the host.")
+    ] = True,
+) -> None:
+    """Run a command for about a minute, and write its JobProfile."""
+    from rlsched.profiler.files import check_writable
+    from rlsched.profiler.job import Command
+    from rlsched.profiler.measure import profile_command
+
+    check_writable(output)
+    if name is None:
+        name = re.sub(r"[^a-z0-9]+", "-", output.stem.lower()).strip("-") or "job"
+    with progress_bar() as on_progress:
+        job = Command(name, tuple(command), steps_regex)
+        result = profile_command(job, duration, startup_timeout, restart, on_progress)
+    result.save(output)
+    for warning in result.spec.measurement.warnings:
+        complain("warning", warning)
+    if output.is_file() and not str(output).startswith("/dev/"):  # else the profile is the output
+        _show_profile(result)
+        say(f"Wrote {output}")
+
+
+def _show_profile(profile: "JobProfile") -> None:
+    spec = profile.spec
+    policy = {True: "follow the host's cores", False: "fixed", None: "taken as fixed"}[spec.threads.follow_host]
+    rows = [
+        ("speed", f"{spec.steps_per_s:,.4g} steps/s" if spec.steps_per_s < 1e4 else f"{spec.steps_per_s:,.0f} steps/s"),
+        ("CPU", f"{spec.cpu.cores:.2f} cores"),
+        ("threads", f"{spec.threads.busy} busy, {policy}"),
+        ("memory", f"{spec.memory.peak_bytes / 2**20:,.0f} MiB at its peak"),
+    ]
+    rows += [
+        (f"{p.name} pressure", f"keeps {p.retention:.0%} of its speed (stressors: {p.stressors}, cores: {p.cores})")
+        for p in spec.probes
+    ]
+    print_table((profile.name, ""), rows)
+
+
+def calibrate(
+    files: Annotated[list[Path], Option("--filename", "-f", metavar="FILE", help="Pods or Jobs to run here.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The corpus to begin or resume.")],
+    groups: Annotated[int, Option(min=0, help="How many groups the corpus should have at this size.")] = 100,
+    cpus: Annotated[int | None, Option(min=1, help="The node's size.", show_default="every CPU")] = None,
+    rounds: Annotated[int, Option(min=1, help="Shared slices for each group. More give less noise.")] = 6,
+    steps_regex: StepsRegex = None,
+    duration: Annotated[float, Option(metavar="SECONDS", help="For each job's solo profile.")] = 60,
+    startup_timeout: StartupTimeout = None,
+    seed: Annotated[int, Option(help="Chooses the groups.")] = 0,
+) -> None:
+    """Measure groups of real jobs running together. Run it again to resume."""
+    from rlsched.predictor import calibration
+    from rlsched.scheduler.objects.commands import read_commands
+
+    commands = read_commands(files, steps_regex)
+    with progress_bar() as on_progress:
+        corpus = calibration.calibrate(
+            commands,
+            output,
+            groups=groups,
+            cpus=cpus,
+            rounds=rounds,
+            profile_duration_s=duration,
+            startup_timeout_s=startup_timeout,
+            seed=seed,
+            on_progress=on_progress,
+        )
+    say(f"{output} holds {len(corpus.jobs)} jobs and {len(corpus.groups)} groups")

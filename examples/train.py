@@ -1,0 +1,39 @@
+"""An ordinary Stable-Baselines3 script. It knows nothing about rlsched."""
+
+import argparse
+import time
+from typing import Any
+
+import gymnasium as gym
+import stable_baselines3 as sb3
+import torch
+
+
+class RemoteSimulator(gym.Wrapper[Any, Any, Any, Any]):
+    """Stands in for a simulator on another machine: each step waits 6 ms for its answer."""
+
+    def step(self, action: Any) -> Any:
+        time.sleep(0.006)
+        return super().step(action)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("algorithm", choices=["A2C", "DQN", "PPO", "SAC", "TD3"])
+    parser.add_argument("env", help="such as CartPole-v1")
+    parser.add_argument("--threads", type=int, help="PyTorch's default is one for each core")
+    parser.add_argument("--remote", action="store_true", help="wait for a simulator in each step")
+    parser.add_argument("--log-interval", type=int, default=1, help="rollouts or episodes between reports")
+    args = parser.parse_args()
+
+    if args.threads:
+        torch.set_num_threads(args.threads)
+    env = gym.make(args.env)
+    if args.remote:
+        env = RemoteSimulator(env)
+    model = getattr(sb3, args.algorithm)("MlpPolicy", env, verbose=1, seed=0, device="cpu")
+    model.learn(10_000_000, log_interval=args.log_interval)
+
+
+if __name__ == "__main__":
+    main()

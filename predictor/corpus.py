@@ -1,0 +1,148 @@
+"""The corpus: measured groups of jobs, one JSON record to a line, so that an interruption loses at most one.
+
+A file holds a header, then a record for each job's solo profile and one for each measured group.
+"""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, BinaryIO, Literal
+
+from pydantic import Field
+
+from rlsched.profiler.cgroups import Isolation
+from rlsched.profiler.errors import InputError
+from rlsched.profiler.files import Json, StrPath, read_bytes
+from rlsched.profiler.job_profile import JobProfile, Machine, Ratio
+from rlsched.profiler.schema import ClosedSchema, Count, PositiveAmount
+
+FORMAT = "rlsched-corpus"
+FORMAT_VERSION = 1
+DEFAULT_CORPUS = Path(__file__).parent / "data" / "corpus.jsonl"
+
+
+class JobRecord(ClosedSchema):
+    record: Literal["job"] = "job"
+    command_digest: str  # tells a changed job from the one measured, without storing the command
+    profile: JobProfile
+
+
+class Member(ClosedSchema):
+    job: str
+    request_cores: PositiveAmount
+    retention: Ratio
+    solo_steps_per_s: PositiveAmount
+
+
+class Group(ClosedSchema):
+    record: Literal["group"] = "group"
+    cpus: Count
+    isolation: Isolation
+    rounds: Count
+    members: Annotated[tuple[Member, ...], Field(min_length=1)]
+    machine: Machine
+    taken_at: str
+
+
+@dataclass
+class Corpus:
+    jobs: dict[str, JobRecord] = field(default_factory=dict)
+    groups: list[Group] = field(default_factory=list)
+
+    def add(self, record: JobRecord | Group) -> None:
+        if isinstance(record, JobRecord):
+            self.jobs[record.profile.name] = record
+        else:
+            self.groups.append(record)
+
+
+def read_corpus(path: StrPath) -> Corpus:
+    return _parse(_whole_lines(read_bytes(Path(path)), path), path)
+
+
+def _whole_lines(data: bytes, path: StrPath) -> bytes:
+    """Leave out a last record whose writing was cut short."""
+    whole, newline, last = data.rpartition(b"\n")
+    if newline and last.startswith(b'{"record"'[: len(last)]) and last and _decode(last) is None:
+        warnings.warn(f"{path}: the last line is cut off, and is left out", stacklevel=2)
+        return whole + newline
+    return data
+
+
+def _decode(line: bytes) -> Json | None:
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _parse(data: bytes, path: StrPath) -> Corpus:
+    lines = [(number, line) for number, line in enumerate(data.splitlines(), 1) if line.strip()]
+    header = _decode(lines[0][1]) if lines else None
+    if not header or header.get("format") != FORMAT:
+        raise InputError(f"{path}: not a corpus: its first line should be the header that `calibrate` writes")
+    if header.get("version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: corpus format {header.get('version')!r} needs a newer rlsched; this one reads {FORMAT_VERSION}"
+        )
+    corpus = Corpus()
+    for number, line in lines[1:]:
+        where = f"{path}: line {number}"
+        if (body := _decode(line)) is None:
+            raise InputError(f"{where}: not a JSON object")
+        record = JobRecord.parse(body, where) if body.get("record") == "job" else Group.parse(body, where)
+        if isinstance(record, Group) and (unknown := {m.job for m in record.members} - set(corpus.jobs)):
+            raise InputError(f"{where}: no earlier line holds a profile of {min(unknown)}")
+        corpus.add(record)
+    return corpus
+
+
+class CorpusWriter:
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        self._file, self._path = file, path
+        file.seek(0)
+        data = file.read()
+        if not data:
+            self.corpus = Corpus()
+            self._write({"format": FORMAT, "version": FORMAT_VERSION})
+            return
+        whole = _whole_lines(data, path)
+        self.corpus = _parse(whole, path)
+        file.truncate(len(whole))
+        if not whole.endswith(b"\n"):
+            file.write(b"\n")
+
+    def append(self, record: JobRecord | Group) -> None:
+        self._write(record.to_dict())
+        self.corpus.add(record)
+
+    def _write(self, body: Json) -> None:
+        line = json.dumps(body, separators=(",", ":")).encode() + b"\n"
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+            os.fsync(self._file.fileno())
+        except OSError as error:
+            raise InputError(f"{self._path}: cannot be written: {error.strerror}") from None
+
+
+@contextmanager
+def extend_corpus(path: Path) -> Iterator[CorpusWriter]:
+    """Open a corpus to add to it, or begin one."""
+    import fcntl  # absent on Windows, where a corpus must still be readable
+
+    try:
+        file = path.open("a+b", buffering=0)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{path}: another `rlsched calibrate` is writing to it") from None
+        yield CorpusWriter(file, path)

@@ -1,0 +1,6 @@
+"""Measure what a job needs when alone, and how it reacts to pressure."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi, and load on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,61 @@
+"""CPU cgroups of our own, so that measured jobs share a machine as pods do. Only the CPU weight is set."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Isolation = Literal["cgroup-v1", "cgroup-v2", "none"]
+
+
+@dataclass(frozen=True)
+class CpuCgroups:
+    """A place where this user may make groups that have the CPU controller."""
+
+    parent: Path
+    isolation: Isolation
+
+    def create(self) -> Path:
+        group = self.parent / f"rlsched-{os.getpid()}-{secrets.token_hex(3)}"
+        group.mkdir()
+        return group
+
+    def set_request(self, group: Path, request_cores: float) -> None:
+        """Weigh a group as the kubelet weighs a pod with this CPU request."""
+        if self.isolation == "cgroup-v1":
+            (group / "cpu.shares").write_text(str(min(262144, max(2, round(request_cores * 1024)))))
+        else:
+            (group / "cpu.weight").write_text(str(min(10000, max(1, round(request_cores * 100)))))
+
+
+def find_cpu_cgroups(proc: Path = Path("/proc/self")) -> CpuCgroups | None:
+    for place in _candidates(proc):
+        # Moving a process under cgroup v2 also takes the right to write to the common ancestor's list.
+        if os.access(place.parent / "cgroup.procs", os.W_OK):
+            with suppress(OSError):
+                place.create().rmdir()
+                return place
+    return None
+
+
+def _candidates(proc: Path) -> Iterator[CpuCgroups]:
+    own = {}
+    for line in (proc / "cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        own.update(dict.fromkeys(controllers.split(","), Path(path)))
+    for line in (proc / "mountinfo").read_text().splitlines():
+        mount, _, filesystem = line.partition(" - ")
+        root, point = map(Path, mount.split()[3:5])
+        kind, options = filesystem.split()[0], filesystem.split()[-1].split(",")
+        with suppress(KeyError, ValueError, OSError):
+            if kind == "cgroup" and "cpu" in options:
+                yield CpuCgroups(point / own["cpu"].relative_to(root), "cgroup-v1")
+            elif kind == "cgroup2":
+                # A v2 group that holds processes cannot hand controllers down, so ours may be siblings of it.
+                here = point / own[""].relative_to(root)
+                for folder in (here, here.parent):
+                    if "cpu" in (folder / "cgroup.subtree_control").read_text().split():
+                        yield CpuCgroups(folder, "cgroup-v2")

@@ -1,0 +1,158 @@
+"""Measure what real jobs keep of their speed when they share CPUs.
+
+A machine's speed drifts within seconds, so a shared rate is never compared with a solo rate from minutes
+before. Every job is started once and paused; short solo slices then alternate with slices of the whole group.
+"""
+
+import statistics
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from .cgroups import CpuCgroups, Isolation
+from .errors import InputError
+from .job import Command, Job, JobFinished
+from .machine import usable_cpus
+from .pace import Pacer, Slice, mean_rate, retention
+from .warm_up import warm_up
+
+_SOLO_S = 0.25
+_TOGETHER_S = 1.0
+_WARM_UP_S = 3.0
+_FREE_MEMORY_SHARE = 0.25  # below this, paused jobs that the present group does not need are ended
+
+
+@dataclass(frozen=True)
+class Outcome:
+    retention: float
+    solo_steps_per_s: float
+
+
+@dataclass
+class _Runner:
+    """One paused copy of a job."""
+
+    pacer: Pacer
+    cgroup: Path | None
+    cleanup: ExitStack
+    slice_s: float
+
+
+class Bench:
+    """A node of `cpus` CPUs, on which groups of jobs are measured one after another."""
+
+    def __init__(self, cpus: int, cgroups: CpuCgroups | None, patience_s: float) -> None:
+        usable = usable_cpus()
+        if not 1 <= cpus <= len(usable):
+            raise InputError(f"cannot measure on {cpus} CPUs: this machine has {len(usable)}")
+        self._cpus = usable[-cpus:]
+        self._cgroups = cgroups
+        self._patience_s = patience_s
+        self._runners: OrderedDict[tuple[str, int], _Runner] = OrderedDict()
+
+    @property
+    def isolation(self) -> Isolation:
+        return self._cgroups.isolation if self._cgroups else "none"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end(list(self._runners))
+
+    def measure(
+        self,
+        commands: Sequence[Command],
+        requests_cores: Sequence[float],
+        rounds: int,
+        together_s: float = _TOGETHER_S,
+    ) -> list[Outcome]:
+        names = [command.name for command in commands]
+        keys = [(name, names[:index].count(name)) for index, name in enumerate(names)]
+        for _ in range(1 + len(commands)):
+            try:
+                runners = [self._runner(key, c, keys) for key, c in zip(keys, commands, strict=True)]
+                for runner, request in zip(runners, requests_cores, strict=True):
+                    runner.pacer.job.find_process_groups()
+                    if self._cgroups and runner.cgroup:
+                        self._cgroups.set_request(runner.cgroup, request)
+                return _alternate(runners, rounds, together_s)
+            except JobFinished:
+                self._end(keys)
+        raise InputError(f"one of {', '.join(names)} ends too soon to be measured: give it more steps to run")
+
+    def _runner(self, key: tuple[str, int], command: Command, needed: list[tuple[str, int]]) -> _Runner:
+        if key not in self._runners:
+            for idle in [other for other in self._runners if other not in needed]:
+                memory = psutil.virtual_memory()
+                if memory.available < _FREE_MEMORY_SHARE * memory.total:
+                    self._end([idle])
+            self._runners[key] = self._start(command)
+        self._runners.move_to_end(key)
+        return self._runners[key]
+
+    def _start(self, command: Command) -> _Runner:
+        with ExitStack() as cleanup:
+            cgroup = self._cgroups.create() if self._cgroups else None
+            if cgroup:
+                cleanup.callback(_remove, cgroup)
+            job = cleanup.enter_context(Job(command, cpus=self._cpus, cgroup=cgroup, read_interval_s=0.01))
+            pacer = Pacer(job, self._patience_s)
+            warm_up(job, lambda: pacer.solo(1.0), _WARM_UP_S, self._patience_s)
+            job.find_process_groups()
+            slice_s = statistics.median(pacer.solo(0.05).duration_s for _ in range(3))
+            job.pause()
+            return _Runner(pacer, cgroup, cleanup.pop_all(), slice_s)
+
+    def _end(self, keys: list[tuple[str, int]]) -> None:
+        with ExitStack() as stack:
+            for key in keys:
+                if runner := self._runners.pop(key, None):
+                    stack.push(runner.cleanup)
+
+
+def _alternate(runners: list[_Runner], rounds: int, together_s: float) -> list[Outcome]:
+    together_s = max(together_s, 2 * max(runner.slice_s for runner in runners))
+    pacers = [runner.pacer for runner in runners]
+    solo: list[list[Slice]] = [[] for _ in pacers]
+    shared: list[list[Slice]] = [[] for _ in pacers]
+    shared_s = [0.0 for _ in pacers]
+    for turn in range(rounds + 1):
+        if turn:
+            shared_s = _run_together([pacer.job for pacer in pacers], together_s)
+        for index, pacer in enumerate(pacers):
+            pacer.job.resume()
+            pacer.job.read()  # what it printed before the pause would be given the wrong time
+            piece = pacer.close(pacer.finish(0, learn_cycle=False), shared_s[index])
+            if turn:
+                shared[index].append(piece)
+            solo[index].append(pacer.solo(_SOLO_S))
+            pacer.job.pause()
+    rates = [mean_rate(slices) for slices in solo]
+    return [Outcome(retention(slices, rate), rate) for slices, rate in zip(shared, rates, strict=True)]
+
+
+def _run_together(jobs: list[Job], duration_s: float) -> list[float]:
+    """How long each ran."""
+    before = [job.now_s() for job in jobs]
+    for job in jobs:
+        job.resume()
+    end = time.monotonic() + duration_s
+    while (left_s := end - time.monotonic()) > 0:
+        time.sleep(min(left_s, 0.1))
+        for job in jobs:
+            job.read()
+    for job in jobs:
+        job.pause()
+    return [job.now_s() - start for job, start in zip(jobs, before, strict=True)]
+
+
+def _remove(cgroup: Path) -> None:
+    with suppress(FileNotFoundError):  # the keeper removes it, unless the job never started
+        cgroup.rmdir()

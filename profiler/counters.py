@@ -1,0 +1,125 @@
+"""Read the kernel's counters for a job's whole process tree."""
+
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import psutil
+
+from .job import Job
+
+_SWITCHES = re.compile(rb"\nvoluntary_ctxt_switches:\s+(\d+)\s+nonvoluntary_ctxt_switches:\s+(\d+)")
+_GONE = (psutil.Error, OSError)  # any process or thread may end while it is being read
+
+
+class ThreadCounters(NamedTuple):
+    run_s: float = 0.0
+    wait_s: float = 0.0
+    voluntary_switches: float = 0.0
+    involuntary_switches: float = 0.0
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a tree used between two snapshots."""
+
+    duration_s: float
+    cpu_s: float
+    read_bytes: int
+    write_bytes: int
+    threads: dict[tuple[int, int], ThreadCounters]
+
+    def busy_threads(self, share: float = 0.05) -> list[int]:
+        """For each process that has any, how many threads ran at least `share` as long as the busiest."""
+        busiest_s = max((thread.run_s for thread in self.threads.values()), default=0.0)
+        busy = Counter(pid for (pid, _), thread in self.threads.items() if thread.run_s > share * busiest_s)
+        return list(busy.values()) or [1]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    at_s: float
+    processes: list[psutil.Process]
+    cpu_s: float
+    read_bytes: int
+    write_bytes: int
+    threads: dict[tuple[int, int], ThreadCounters]
+
+    def since(self, earlier: "Snapshot") -> Usage:
+        threads = {
+            key: ThreadCounters(
+                *(max(0, a - b) for a, b in zip(now, earlier.threads.get(key, ThreadCounters()), strict=True))
+            )
+            for key, now in self.threads.items()
+        }
+        return Usage(
+            duration_s=self.at_s - earlier.at_s,
+            cpu_s=max(0.0, self.cpu_s - earlier.cpu_s),
+            read_bytes=max(0, self.read_bytes - earlier.read_bytes),
+            write_bytes=max(0, self.write_bytes - earlier.write_bytes),
+            threads=threads,
+        )
+
+
+def take_snapshot(job: Job) -> Snapshot:
+    processes = job.processes()
+    at_s = job.now_s()
+    cpu_s, read_bytes, write_bytes = 0.0, 0, 0
+    threads = {}
+    # A process that ends leaves its CPU time and I/O to the parent that reaps it, so the sums never lose it.
+    with suppress(*_GONE):
+        times = job.keeper().cpu_times()
+        cpu_s += times.children_user + times.children_system
+    for process in processes:
+        with suppress(*_GONE):
+            times = process.cpu_times()
+            cpu_s += times.user + times.system + times.children_user + times.children_system
+            for thread in thread_ids(process.pid):
+                with suppress(*_GONE):
+                    threads[process.pid, thread] = _read_thread(f"/proc/{process.pid}/task/{thread}")
+        with suppress(*_GONE, AttributeError):  # some kernels keep no I/O counters
+            io = process.io_counters()
+            read_bytes += io.read_bytes
+            write_bytes += io.write_bytes
+    return Snapshot(at_s, processes, cpu_s, read_bytes, write_bytes, threads)
+
+
+def thread_ids(pid: int) -> list[int]:
+    with suppress(OSError):
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]  # noqa: PTH208
+    return []
+
+
+def _read_thread(folder: str) -> ThreadCounters:
+    switches = _SWITCHES.search(_read(f"{folder}/status"))
+    voluntary, involuntary = map(int, switches.groups()) if switches else (0, 0)
+    try:
+        run_ns, wait_ns, _ = map(int, _read(f"{folder}/schedstat").split())
+    except FileNotFoundError:  # a kernel without scheduler statistics gives run time in ticks, and no waits
+        user, system = _read(f"{folder}/stat").rpartition(b")")[2].split()[11:13]
+        run_ns, wait_ns = (int(user) + int(system)) * 10**9 // os.sysconf("SC_CLK_TCK"), 0
+    return ThreadCounters(run_ns / 1e9, wait_ns / 1e9, voluntary, involuntary)
+
+
+def _read(path: str) -> bytes:
+    """Several times cheaper than `Path.read_bytes`, which matters with hundreds of threads."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 16384)
+    finally:
+        os.close(descriptor)
+
+
+def memory_bytes(processes: list[psutil.Process]) -> int:
+    """Proportional set size, so that pages shared between workers count once."""
+    total = 0
+    for process in processes:
+        with suppress(*_GONE):
+            try:
+                total += process.memory_full_info().pss
+            except psutil.AccessDenied:
+                total += process.memory_info().rss
+    return total

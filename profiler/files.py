@@ -1,0 +1,175 @@
+"""Read files of Kubernetes objects within stated limits, and write files whole or not at all."""
+
+import json
+import os
+import secrets
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from .errors import InputError
+
+StrPath = str | os.PathLike[str]
+Json = dict[str, Any]
+
+MAX_FILE_BYTES = 256 * 2**20
+MAX_DEPTH = 100
+MAX_ALIASED_VALUES = 1_000_000
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+@dataclass(frozen=True)
+class Document:
+    """One Kubernetes object, and the file that it came from."""
+
+    body: Json
+    source: str
+
+    @property
+    def kind(self) -> str:
+        return str(self.body["kind"])
+
+    @property
+    def where(self) -> str:
+        """How a message names this object."""
+        metadata = self.body.get("metadata")
+        name = isinstance(metadata, dict) and (metadata.get("name") or metadata.get("generateName"))
+        return f"{self.source}: {self.kind} {name}" if name else f"{self.source}: {self.kind}"
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """YAML as Kubernetes reads it: a bare date, or a bare `=`, is text."""
+
+
+for _tag in ("timestamp", "value"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
+
+
+def read_documents(paths: Iterable[StrPath]) -> list[Document]:
+    """Every object in these files, in order. A folder stands for its manifests, `-` for standard input."""
+    documents: list[Document] = []
+    for path in map(Path, paths):
+        if path.is_dir():
+            documents += read_documents(sorted(p for p in path.iterdir() if p.suffix in _SUFFIXES))
+        else:
+            documents += parse_documents(read_bytes(path), "standard input" if str(path) == "-" else str(path))
+    return documents
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        if str(path) == "-":
+            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        else:
+            with path.open("rb") as file:
+                data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+    return data
+
+
+def parse_documents(data: bytes, source: str) -> list[Document]:
+    """Objects from JSON or YAML, with each `List` replaced by its items."""
+    try:
+        values = [json.loads(data)]
+    except (ValueError, RecursionError):
+        values = _parse_yaml(data, source)
+    return [document for value in values if value is not None for document in as_documents(value, source)]
+
+
+def as_documents(value: object, source: str, default_kind: str = "", depth: int = 0) -> Iterator[Document]:
+    if depth > MAX_DEPTH:
+        raise InputError(f"{source}: nested deeper than the limit of {MAX_DEPTH} levels")
+    if isinstance(value, list):
+        for item in value:
+            yield from as_documents(item, source, default_kind, depth + 1)
+        return
+    if not isinstance(value, dict):
+        raise InputError(f"{source}: expected a Kubernetes object, found {str(value)[:60]!r}")
+    kind = value.get("kind") or default_kind
+    if not kind or not isinstance(kind, str):
+        raise InputError(f"{source}: kind: missing from an object whose keys are {list(value)[:6]}")
+    if kind.endswith("List") and "items" in value:
+        yield from as_documents(value["items"] or [], source, kind.removesuffix("List"), depth + 1)
+    else:
+        yield Document(value | {"kind": kind}, source)
+
+
+def _parse_yaml(data: bytes, source: str) -> list[object]:
+    try:
+        _check_limits(data, source)
+        return list(yaml.load_all(data, _Loader))
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise InputError(f"{source}: {line}not valid YAML or JSON: {cause}") from None
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError, KeyError) as error:  # the last two come from tags such as `!!int x`
+        raise InputError(f"{source}: not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+
+
+def _check_limits(data: bytes, source: str) -> None:
+    """Walk the event stream, which neither recurses nor expands aliases, before anything is built."""
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
+    written = aliased = 0
+    for event in yaml.parse(data, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, written + aliased))
+            sizes[event.anchor] = MAX_ALIASED_VALUES + 1  # an alias to it from inside has no end
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = written + aliased - before
+        elif isinstance(event, yaml.AliasEvent):
+            aliased += sizes.get(event.anchor, 1)
+        written += 1
+        if len(opened) > MAX_DEPTH:
+            raise InputError(f"{source}: nested deeper than the limit of {MAX_DEPTH} levels")
+        if aliased > MAX_ALIASED_VALUES:
+            raise InputError(f"{source}: aliases expand past the limit of {MAX_ALIASED_VALUES:,} values")
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a hopeless output path before minutes of measuring are spent on it."""
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise InputError(f"{path}: cannot be written: it is a folder")
+    if not folder.is_dir():
+        raise InputError(f"{path}: cannot be written: the folder {folder} does not exist")
+    if not os.access(path if _is_stream(path) else folder, os.W_OK):
+        raise InputError(f"{path}: cannot be written: permission denied")
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    """Replace `path` in one step, so that a failure leaves the earlier file as it was."""
+    try:
+        if _is_stream(path):
+            path.write_bytes(data)
+        else:
+            _replace(path.resolve(), data)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def _is_stream(path: Path) -> bool:
+    """Such as /dev/stdout, which must be written to and not replaced."""
+    return path.is_char_device() or path.is_fifo()
+
+
+def _replace(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".rlsched-{secrets.token_hex(4)}")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,55 @@
+"""Find out whether a job's thread pool follows the host's core count.
+
+Two threads on a two-core machine may be a setting, or may become 64 on a large node. Nothing in the running
+process tells which, so the job is started once more, on a single core, and its busy threads are counted.
+"""
+
+from collections.abc import Callable
+
+from .counters import take_snapshot
+from .errors import InputError, JobError
+from .job import Command, Job, JobFinished
+from .machine import usable_cpus
+from .recording import Recording
+from .summary import largest_pool
+
+_LOOK_S = 1.0
+
+
+def threads_follow_host(
+    command: Command, recording: Recording, may_restart: bool, on_wait: Callable[[], None]
+) -> bool | None:
+    """None if it cannot be told."""
+    cpus, pool = usable_cpus(), largest_pool(recording)
+    if len(cpus) == 1:
+        return None if pool == 1 else False
+    if pool == 1:
+        return False
+    if not may_restart:
+        return None
+    try:
+        with Job(command, cpus=cpus[-1:], on_wait=on_wait) as job:
+            return _pool_shrinks(job, pool, recording)
+    except (InputError, JobError, JobFinished):
+        return None
+
+
+def _pool_shrinks(job: Job, pool: int, first_run: Recording) -> bool | None:
+    """Watch until the pool is seen whole, or the job has done the work that filled it in the first run."""
+    enough_steps = first_run.steady_from_steps + first_run.solo[0].slice.steps
+    give_up_s = 3 * (first_run.steady_from_s + first_run.solo[0].slice.duration_s) + 10
+    before = None
+    while job.now_s() < give_up_s:
+        look_until_s = job.now_s() + _LOOK_S
+        while job.next_report(look_until_s):
+            pass
+        if job.last_report is None:  # threads that work during imports are not the job's
+            continue
+        snapshot = take_snapshot(job)
+        if before:
+            if max(snapshot.since(before).busy_threads(share=0.02)) >= pool:
+                return False
+            if job.last_report.steps >= enough_steps:
+                return True
+        before = snapshot
+    return None

@@ -1,0 +1,217 @@
+"""Run a command, follow its step count, pause it, and end it with nothing left behind."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from .errors import InputError, JobError
+from .steps import Report, StepCounter
+
+# Each wake-up costs CPU time, so the output of a job that prints often is read in batches.
+_READ_INTERVAL_S = 0.05
+_BUSY_OUTPUT_BYTES = 12_000  # a terminal buffers little more than this, and the job must not wait for us
+
+
+@dataclass(frozen=True)
+class Command:
+    """A job to measure. `env` adds to this process's environment."""
+
+    name: str
+    argv: tuple[str, ...]
+    steps_regex: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+
+
+class JobFinished(Exception):
+    """The job came to its own end, with status 0."""
+
+
+class Job:
+    """A running command. Times are on the job's own clock, which stands still while it is paused."""
+
+    def __init__(
+        self,
+        command: Command,
+        *,
+        cpus: Collection[int] = (),
+        cgroup: Path | None = None,
+        read_interval_s: float = _READ_INTERVAL_S,
+        on_wait: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.command = command
+        self.counter = StepCounter(command.steps_regex)
+        self.last_report: Report | None = None
+        self._read_interval_s = read_interval_s
+        self._on_wait = on_wait
+        self._next_read = 0.0
+        self._paused_at: float | None = None
+        self._groups: set[int] = set()
+        self._exit_status: int | None = None
+        self._outputs: list[int] = []
+        self._start(list(cpus), cgroup)
+        self._zero = time.monotonic()
+
+    def _start(self, cpus: list[int], cgroup: Path | None) -> None:
+        # Programs that buffer a pipe write to a terminal line by line. The variable covers Python
+        # programs that are piped through something else.
+        (stdout, job_stdout), (stderr, job_stderr) = _open_terminal(), _open_terminal()
+        self._outputs = [stdout, stderr]
+        order = {
+            "argv": self.command.argv,
+            "env": {**os.environ, "PYTHONUNBUFFERED": "1", **self.command.env},
+            "cwd": self.command.cwd,
+            "cpus": cpus,
+            "cgroup": cgroup and str(cgroup),
+            "stdout": job_stdout,
+            "stderr": job_stderr,
+        }
+        # A new process group, but not a new session: the kernel would give a session its own share of the
+        # CPU on some machines and not on others, and probes must mean the same everywhere.
+        self._keeper = subprocess.Popen(
+            [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=job_stderr,
+            pass_fds=(job_stdout, job_stderr),
+            process_group=0,
+            bufsize=0,
+        )
+        os.close(job_stdout)
+        os.close(job_stderr)
+        assert self._keeper.stdin
+        assert self._keeper.stdout
+        self._lifeline, self._status = self._keeper.stdin, self._keeper.stdout
+        self._poll = select.poll()
+        for descriptor in (*self._outputs, self._status):
+            self._poll.register(descriptor, select.POLLIN)
+        self._lifeline.write(json.dumps(order).encode() + b"\n")
+        word, _, detail = self._status.readline().decode().strip().partition(" ")
+        if word != "started":
+            self.stop()
+            raise InputError(f"cannot start {self.command.argv[0]!r}: {detail or 'no cause was given'}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def now_s(self) -> float:
+        return (self._paused_at or time.monotonic()) - self._zero
+
+    def processes(self) -> list[psutil.Process]:
+        """The job's whole tree, detached descendants included."""
+        with suppress(psutil.Error):
+            return self.keeper().children(recursive=True)
+        return []
+
+    def keeper(self) -> psutil.Process:
+        return psutil.Process(self._keeper.pid)
+
+    def next_report(self, deadline_s: float) -> Report | None:
+        """Wait for the step count to advance; None if it has not by the deadline."""
+        while (left_s := deadline_s - self.now_s()) > 0:
+            self._check_running()
+            self._on_wait()
+            if (rest_s := min(left_s, self._next_read - time.monotonic())) > 0:
+                time.sleep(rest_s)
+            if report := self.read(min(left_s, 0.5)):
+                return report
+        return None
+
+    def read(self, timeout_s: float = 0.0) -> Report | None:
+        """Take in whatever the job has printed, waiting at most this long for there to be something."""
+        steps, size = None, 0
+        for descriptor, _ in self._poll.poll(timeout_s * 1000):
+            if descriptor in self._outputs:
+                chunk = _drain(descriptor)
+                size += len(chunk)
+                if (count := self.counter.feed(descriptor, chunk)) is not None:
+                    steps = count
+            else:
+                line = self._status.readline().split()
+                self._exit_status = int(line[1]) if line else -signal.SIGKILL
+                self._poll.unregister(descriptor)
+        if size:
+            self._next_read = time.monotonic() + (0 if size > _BUSY_OUTPUT_BYTES else self._read_interval_s)
+        if steps is None:
+            return None
+        self.last_report = Report(self.now_s(), steps)
+        return self.last_report
+
+    def _check_running(self) -> None:
+        if self._exit_status is None:
+            return
+        self.read(0.05)
+        if self._exit_status == 0:
+            raise JobFinished
+        if self._exit_status < 0:
+            cause = f"was killed by signal {-self._exit_status} ({signal.strsignal(-self._exit_status)})"
+        else:
+            cause = f"exited with status {self._exit_status}"
+        raise JobError(f"{self.command.name} {cause} after {self.now_s():.1f} s.{self.counter.last_output()}")
+
+    def find_process_groups(self) -> None:
+        """Learn what `pause` must signal. It is apart from `pause`, which has to be quick."""
+        self._groups = set()
+        for process in self.processes():
+            with suppress(ProcessLookupError):
+                self._groups.add(os.getpgid(process.pid))
+
+    def pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+        self._paused_at = self._paused_at or time.monotonic()
+
+    def resume(self) -> None:
+        if self._paused_at:
+            self._zero += time.monotonic() - self._paused_at
+            self._paused_at = None
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: int) -> None:
+        for group in self._groups:
+            with suppress(ProcessLookupError):
+                os.killpg(group, number)
+
+    def stop(self) -> None:
+        """SIGTERM for the whole tree, and SIGKILL for what is left after a few seconds."""
+        self._lifeline.close()
+        while self._keeper.poll() is None:
+            for descriptor in self._outputs:
+                _drain(descriptor)
+            time.sleep(0.02)
+        self._status.close()
+        while self._outputs:
+            os.close(self._outputs.pop())
+
+
+def _open_terminal() -> tuple[int, int]:
+    import termios  # absent on Windows, where the rest of this package must still load
+
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (50, 200))  # progress bars print nothing on a terminal of no size
+    settings = termios.tcgetattr(theirs)
+    settings[1] &= ~termios.OPOST
+    termios.tcsetattr(theirs, termios.TCSANOW, settings)
+    os.set_blocking(ours, False)
+    return ours, theirs
+
+
+def _drain(descriptor: int) -> bytes:
+    chunks: list[bytes] = []
+    with suppress(OSError):
+        while len(chunks) < 64 and (chunk := os.read(descriptor, 65536)):
+            chunks.append(chunk)
+    return b"".join(chunks)

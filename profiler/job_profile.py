@@ -1,0 +1,134 @@
+"""The JobProfile: a Kubernetes object, and the file that `rlsched profile` writes.
+
+The CRD in `manifests/` states the same schema for the API server; a test holds the two together.
+"""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import yaml
+from pydantic import Field
+
+from .errors import InputError
+from .files import StrPath, read_documents, write_whole
+from .schema import Amount, ClosedSchema, Count, Name, PositiveAmount, Schema
+
+THREAD_COUNT_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS")  # in the order that PyTorch heeds them
+# The only variables that a profile copies from the environment. Others may hold secrets.
+THREAD_VARIABLES = (*THREAD_COUNT_VARIABLES, "OMP_WAIT_POLICY")
+
+Cores = Annotated[float, Field(ge=0, le=1e6, strict=True)]
+Ratio = Annotated[float, Field(ge=0, le=100, strict=True)]
+ProbeName = Literal["light", "heavy"]
+
+
+class Cpu(ClosedSchema):
+    cores: Cores
+    queue_wait_cores: Cores
+    voluntary_switches_per_s: Amount
+    involuntary_switches_per_s: Amount
+
+
+class Threads(ClosedSchema):
+    busy: Count
+    largest_pool: Count
+    busy_processes: Count
+    follow_host: bool | None = None
+    environment: dict[str, str] = Field(default_factory=dict)
+
+
+class Memory(ClosedSchema):
+    peak_bytes: Annotated[int, Field(ge=0, le=10**18)]
+    growth_bytes_per_s: Amount
+
+
+class Io(ClosedSchema):
+    read_bytes_per_s: Amount
+    write_bytes_per_s: Amount
+
+
+class Probe(ClosedSchema):
+    """How the job fared when it shared `cores` cores with `stressors` busy processes."""
+
+    name: ProbeName
+    cores: Count
+    stressors: Count
+    retention: Ratio
+    cpu_retention: Ratio
+    duration_s: PositiveAmount
+
+
+class Machine(ClosedSchema):
+    cpus: Count
+    cpu_model: str
+    memory_bytes: Annotated[int, Field(ge=0, le=10**18)]
+    architecture: str
+    kernel: str
+
+
+class Measurement(ClosedSchema):
+    taken_at: str
+    rlsched_version: str
+    startup_s: Amount
+    warmup_s: Amount
+    solo_s: Amount
+    rate_spread: Amount
+    profiler_cores: Amount
+    warnings: tuple[str, ...] = ()
+
+
+class ProfileSpec(ClosedSchema):
+    steps_per_s: PositiveAmount
+    cpu: Cpu
+    threads: Threads
+    memory: Memory
+    io: Io
+    probes: tuple[Probe, ...] = ()
+    machine: Machine
+    measurement: Measurement
+
+    def probe(self, name: ProbeName) -> Probe | None:
+        return next((probe for probe in self.probes if probe.name == name), None)
+
+
+class ProfileMetadata(Schema):
+    name: Name
+    namespace: Name | None = None
+
+
+class JobProfile(Schema):
+    """What one job needs and does when alone, and how it reacts to pressure."""
+
+    api_version: Literal["rlsched.io/v1"]
+    kind: Literal["JobProfile"]
+    metadata: ProfileMetadata
+    spec: ProfileSpec
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.namespace or "default"
+
+    def save(self, path: StrPath) -> None:
+        """Write a file that is ready for `kubectl apply`: JSON if it is named so, and otherwise YAML."""
+        path = Path(path)
+        if path.suffix == ".json":
+            text = json.dumps(self.to_dict(), indent=2) + "\n"
+        else:
+            text = yaml.safe_dump(self.to_dict(), sort_keys=False)
+        write_whole(path, text.encode())
+
+
+def read_profiles(*paths: StrPath) -> list[JobProfile]:
+    """The JobProfiles in these files, in order. Objects of other kinds are passed over."""
+    profiles = []
+    for path in paths:
+        found = [d for d in read_documents([path]) if d.kind == "JobProfile"]
+        if not found:
+            raise InputError(f"{path}: holds no JobProfile; `rlsched profile` writes one")
+        profiles += [JobProfile.parse(document.body, document.where) for document in found]
+    return profiles

@@ -1,0 +1,97 @@
+"""Boil a recording down to the figures of a profile."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import get_args
+
+from .job_profile import THREAD_VARIABLES, Cpu, Io, Measurement, Memory, Probe, ProbeName, ProfileSpec, Threads
+from .machine import describe_machine
+from .pace import mean_rate, retention
+from .pressure import stressor_count
+from .recording import Recording
+
+
+def largest_pool(recording: Recording) -> int:
+    """The most busy threads in any one process."""
+    return _typical_peak([max(s.usage.busy_threads()) for s in recording.solo])
+
+
+def summarise(
+    recording: Recording, follow_host: bool | None, environment: Mapping[str, str], warnings: Sequence[str]
+) -> ProfileSpec:
+    slices = [s.slice for s in recording.solo]
+    usages = [s.usage for s in recording.solo]
+    solo_s = sum(usage.duration_s for usage in usages)
+    threads = [thread for usage in usages for thread in usage.threads.values()]
+    rate = mean_rate(slices)
+    return ProfileSpec(
+        steps_per_s=_rounded(rate),
+        cpu=Cpu(
+            cores=_rounded(recording.cores),
+            queue_wait_cores=_rounded(sum(t.wait_s for t in threads) / solo_s),
+            voluntary_switches_per_s=_rounded(sum(t.voluntary_switches for t in threads) / solo_s),
+            involuntary_switches_per_s=_rounded(sum(t.involuntary_switches for t in threads) / solo_s),
+        ),
+        threads=Threads(
+            busy=_typical_peak([sum(usage.busy_threads()) for usage in usages]),
+            largest_pool=largest_pool(recording),
+            busy_processes=_typical_peak([len(usage.busy_threads()) for usage in usages]),
+            follow_host=follow_host,
+            environment={name: environment[name] for name in THREAD_VARIABLES if name in environment},
+        ),
+        memory=_memory(recording),
+        io=Io(
+            read_bytes_per_s=_rounded(sum(usage.read_bytes for usage in usages) / solo_s),
+            write_bytes_per_s=_rounded(sum(usage.write_bytes for usage in usages) / solo_s),
+        ),
+        probes=tuple(probe for name in get_args(ProbeName) if (probe := _probe(recording, name))),
+        machine=describe_machine(),
+        measurement=Measurement(
+            taken_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            rlsched_version=version("rlsched"),
+            startup_s=_rounded(recording.startup_s),
+            warmup_s=_rounded(max(0.0, recording.steady_from_s - recording.startup_s)),
+            solo_s=_rounded(solo_s),
+            rate_spread=_rounded(statistics.pstdev(s.rate for s in slices) / rate),
+            profiler_cores=_rounded(recording.own_cpu_s / recording.own_wall_s),
+            warnings=tuple(warnings),
+        ),
+    )
+
+
+def _probe(recording: Recording, name: ProbeName) -> Probe | None:
+    taken = [probe for probe in recording.probes if probe.name == name]
+    if not taken:
+        return None
+    cores = statistics.mode(probe.cores for probe in reversed(taken))
+    taken = [probe for probe in taken if probe.cores == cores]
+    # The machine drifts, so a probe is compared with the solo slices on either side of it.
+    beside = [solo.slice for probe in taken for solo in recording.solo[probe.after : probe.after + 2]]
+    pressed_cores = sum(p.usage.cpu_s for p in taken) / sum(p.usage.duration_s for p in taken)
+    return Probe(
+        name=name,
+        cores=cores,
+        stressors=stressor_count(name, cores),
+        retention=_rounded(min(2.0, retention([probe.slice for probe in taken], mean_rate(beside)))),
+        cpu_retention=_rounded(min(2.0, pressed_cores / recording.cores) if recording.cores else 1.0),
+        duration_s=_rounded(sum(probe.slice.shared_s for probe in taken)),
+    )
+
+
+def _memory(recording: Recording) -> Memory:
+    steady = [sample for sample in recording.memory if sample[0] >= recording.steady_from_s]
+    growth = statistics.linear_regression(*zip(*steady, strict=True)).slope if len(steady) > 1 else 0.0
+    return Memory(
+        peak_bytes=max(size for _, size in recording.memory), growth_bytes_per_s=_rounded(max(0.0, growth))
+    )
+
+
+def _typical_peak(counts: list[int]) -> int:
+    """The upper quartile: it sees a pool that works only during updates, and not a passing helper."""
+    return sorted(counts)[len(counts) * 3 // 4]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")

@@ -1,0 +1,1 @@
+"""Parse Kubernetes objects into the frozen values that placement works on."""

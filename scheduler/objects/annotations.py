@@ -1,0 +1,67 @@
+"""The `rlsched.io/` keys on a pod."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from rlsched.profiler.schema import check_name
+
+from .quantity import parse_quantity
+
+PROFILE = "rlsched.io/profile"
+MIN_RETENTION = "rlsched.io/min-retention"
+GANG_SIZE = "rlsched.io/gang-size"
+GPU_MEMORY = "rlsched.io/gpu-memory"
+STEPS_REGEX = "rlsched.io/steps-regex"
+# Written with the Binding.
+RETENTION = "rlsched.io/predicted-retention"
+DECISION = "rlsched.io/decision"
+
+
+def _floor(text: str) -> float:
+    if not re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)([eE]-?\d+)?\s*", text, re.ASCII) or not 0 <= float(text) <= 1:
+        raise ValueError(f"expected a number from 0 to 1, such as 0.7, found {text[:40]!r}")
+    return float(text)
+
+
+def _gang_size(text: str) -> int:
+    if not re.fullmatch(r"[1-9]\d{0,8}", text, re.ASCII):
+        raise ValueError(f"expected a whole number of pods, found {text[:40]!r}")
+    return int(text)
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    PROFILE: check_name,
+    MIN_RETENTION: _floor,
+    GANG_SIZE: _gang_size,
+    GPU_MEMORY: parse_quantity,
+}
+_KNOWN = (*_PARSERS, STEPS_REGEX, RETENTION, DECISION)
+
+
+def parse_annotations(annotations: Mapping[str, str]) -> tuple[dict[str, Any], str | None]:
+    """The sound values, and what is wrong with the first broken one."""
+    values, problem = {}, None
+    for key, parse in _PARSERS.items():
+        if key in annotations:
+            try:
+                values[key] = parse(annotations[key])
+            except ValueError as error:
+                problem = problem or f"metadata.annotations.{key}: {error}"
+    return values, problem
+
+
+def unheeded_keys(annotations: Mapping[str, str], labels: Mapping[str, str]) -> Iterator[str]:
+    """A note for each key of ours that will have no effect."""
+    for key in annotations:
+        if key.startswith("rlsched.io/") and key not in _KNOWN:
+            nearest = difflib.get_close_matches(key, _KNOWN, n=1, cutoff=0)[0]
+            yield f"the annotation {key} is unknown and has no effect: did you mean {nearest}?"
+    for key in _PARSERS:
+        if key in labels and key not in annotations:
+            yield f"the label {key} has no effect: it must be an annotation"
+    if GANG_SIZE in annotations or "rlsched.io/gang" in labels:
+        yield "gangs are not supported: this pod is placed on its own"
+    if GPU_MEMORY in annotations:
+        yield "GPU memory is not counted: only whole GPU requests are"

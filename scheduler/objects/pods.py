@@ -1,0 +1,101 @@
+"""Make a Pod value of a Kubernetes Pod or pod template."""
+
+import math
+from collections.abc import Iterator
+
+from rlsched.profiler.job_profile import THREAD_VARIABLES
+
+from ..placement.values import AffinityTerm, Pod, Requirement, Toleration
+from .annotations import MIN_RETENTION, PROFILE, parse_annotations, unheeded_keys
+from .resources import declared_requests, effective_requests, limit_cores
+from .shapes import Container, Expression, PodObject, PodSpec, Variable
+
+# The API server adds these to every pod.
+_DEFAULT_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{state}", "Exists", "", "NoExecute") for state in ("not-ready", "unreachable")
+)
+
+
+def parse_pod(body: object, where: str) -> Pod:
+    return to_pod(PodObject.parse(body, where))
+
+
+def to_pod(pod: PodObject) -> Pod:
+    metadata, spec = pod.metadata, pod.spec
+    annotations, problem = parse_annotations(metadata.annotations)
+    required = spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution
+    on_every_node = "kubernetes.io/config.mirror" in metadata.annotations or any(
+        owner.kind in ("DaemonSet", "Node") for owner in metadata.owner_references
+    )
+    return Pod(
+        namespace=metadata.namespace or "default",
+        name=metadata.name,
+        uid=metadata.uid,
+        node_name=spec.node_name or None,
+        requests=effective_requests(pod),
+        limit_cores=limit_cores(spec),
+        thread_environment=_thread_environment(spec),
+        profile_name=annotations.get(PROFILE),
+        min_retention=annotations.get(MIN_RETENTION),
+        node_selector=spec.node_selector,
+        required_affinity=None
+        if required is None
+        else tuple(
+            AffinityTerm(_requirements(term.match_expressions), _requirements(term.match_fields))
+            for term in required.node_selector_terms
+        ),
+        tolerations=tuple(Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)
+        + _DEFAULT_TOLERATIONS,
+        has_soft_preferences=_has_soft_preferences(spec),
+        is_workload=not on_every_node,
+        finished=pod.status.phase in ("Succeeded", "Failed"),
+        problem=problem,
+        notes=tuple(unheeded_keys(metadata.annotations, metadata.labels)),
+        left_to_kube_scheduler=tuple(_left_to_kube_scheduler(spec)),
+    )
+
+
+def _requirements(expressions: tuple[Expression, ...]) -> tuple[Requirement, ...]:
+    return tuple(Requirement(e.key, e.operator, e.values) for e in expressions)
+
+
+def _thread_environment(spec: PodSpec) -> dict[str, str]:
+    """Where containers disagree, the first one is taken to be the job."""
+    return {
+        variable.name: value
+        for container in reversed(spec.containers)
+        for variable in container.env
+        if variable.name in THREAD_VARIABLES and (value := _value(variable, container))
+    }
+
+
+def _value(variable: Variable, container: Container) -> str:
+    """A literal, or the container's own CPU count from the downward API, which is a common way to set threads."""
+    source = (variable.value_from or {}).get("resourceFieldRef")
+    if not isinstance(source, dict) or not container.resources or str(source.get("divisor", 1)) not in ("0", "1"):
+        return variable.value
+    cores = {
+        "limits.cpu": container.resources.limits.get("cpu"),
+        "requests.cpu": declared_requests(container.resources).get("cpu"),
+    }.get(str(source.get("resource")))
+    return str(math.ceil(cores)) if cores else ""
+
+
+def _has_soft_preferences(spec: PodSpec) -> bool:
+    affinities = (spec.affinity.node_affinity, spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity)
+    return bool(spec.topology_spread_constraints) or any(
+        affinity.preferred_during_scheduling_ignored_during_execution for affinity in affinities
+    )
+
+
+def _left_to_kube_scheduler(spec: PodSpec) -> Iterator[str]:
+    """Rules that kube-scheduler applies before it calls the extender, and that a dry run does not."""
+    between_pods = (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity)
+    if any(affinity.required_during_scheduling_ignored_during_execution for affinity in between_pods):
+        yield "affinity between pods"
+    if any(spread.when_unsatisfiable != "ScheduleAnyway" for spread in spec.topology_spread_constraints):
+        yield "topology spread"
+    if any(port.host_port for container in spec.containers for port in container.ports):
+        yield "host ports"
+    if any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in spec.volumes):
+        yield "volumes"

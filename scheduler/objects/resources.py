@@ -1,0 +1,70 @@
+"""A pod's effective requests and CPU limit, as Kubernetes counts them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from fractions import Fraction
+
+from .quantity import in_scheduler_units
+from .shapes import Container, PodObject, PodSpec, PodStatus, ResourceSpec
+
+
+def effective_requests(pod: PodObject) -> dict[str, int]:
+    spec = pod.spec
+    sidecars: Counter[str] = Counter()
+    init_peak: Counter[str] = Counter()
+    for container in spec.init_containers:
+        if container.restart_policy == "Always":
+            sidecars += _container_requests(container, pod.status)
+        else:
+            init_peak |= sidecars + _thousandths(declared_requests(container.resources))
+    total = sum((_container_requests(c, pod.status) for c in spec.containers), sidecars) | init_peak
+
+    if spec.resources:
+        for name, amount in _thousandths(declared_requests(spec.resources)).items():
+            supported = name in ("cpu", "memory") or name.startswith("hugepages-")
+            # A pod-level limit stands in for a missing request only if no container asks for that resource.
+            if supported and (name in spec.resources.requests or name not in total):
+                total[name] = amount
+    total += _thousandths(spec.overhead)
+    return {name: in_scheduler_units(name, Fraction(amount, 1000)) for name, amount in total.items()}
+
+
+def declared_requests(resources: ResourceSpec | None) -> Mapping[str, Fraction]:
+    """The API server copies a limit to a missing request."""
+    return resources.limits | resources.requests if resources else {}
+
+
+def limit_cores(spec: PodSpec) -> float | None:
+    if spec.resources and spec.resources.limits.get("cpu"):
+        return float(spec.resources.limits["cpu"])
+    limits = [c.resources.limits.get("cpu", 0) if c.resources else 0 for c in spec.containers]
+    return float(sum(limits)) if all(limits) else None
+
+
+def resource_problem(spec: PodSpec) -> str | None:
+    """What the API server would refuse in these containers' resources."""
+    for kind, containers in (("containers", spec.containers), ("initContainers", spec.init_containers)):
+        for index, container in enumerate(containers):
+            limits = container.resources.limits if container.resources else {}
+            for name, amount in declared_requests(container.resources).items():
+                if amount > limits.get(name, amount):
+                    return f"{kind}[{index}].resources.requests.{name}: above its limit"
+                if "/" in name and "kubernetes.io/" not in name and amount.denominator != 1:
+                    return f"{kind}[{index}].resources: {name} must be a whole number, not {float(amount):g}"
+    return None
+
+
+def _container_requests(container: Container, status: PodStatus) -> Counter[str]:
+    """While a pod is resized in place, the larger of what it asks for and what it has counts."""
+    asked = _thousandths(declared_requests(container.resources))
+    for state in (*status.container_statuses, *status.init_container_statuses):
+        if state.name == container.name and state.resources:
+            has = _thousandths(state.resources.requests) | _thousandths(state.allocated_resources)
+            refused = any((c.type, c.reason) == ("PodResizePending", "Infeasible") for c in status.conditions)
+            return has if refused else asked | has
+    return asked
+
+
+def _thousandths(amounts: Mapping[str, Fraction]) -> Counter[str]:
+    """The API server rounds each amount up to a thousandth before anything is summed."""
+    return Counter({name: -(-a.numerator * 1000 // a.denominator) for name, a in amounts.items()})

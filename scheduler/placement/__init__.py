@@ -1,0 +1,1 @@
+"""Placement: a pure function of a pod, a cluster and a predictor."""

@@ -1,0 +1,1 @@
+"""The HTTP service: the extender's verbs, REST, health and metrics."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from .terminal import complain, print_table, progress_bar, say
+from .terminal import complain, print_table, progress_bar, say, steps_per_s
 
 if TYPE_CHECKING:
     from rlsched.profiler import JobProfile
@@ -57,22 +57,29 @@ def profile(
 
 def _show_profile(profile: "JobProfile") -> None:
     spec = profile.spec
-    policy = {True: "follow the host's cores", False: "fixed", None: "taken as fixed"}[spec.threads.follow_host]
+    policy = {True: "follow the host's cores", False: "fixed", None: "taken as fixed"}[
+        spec.threads.follow_host
+    ]
     rows = [
-        ("speed", f"{spec.steps_per_s:,.4g} steps/s" if spec.steps_per_s < 1e4 else f"{spec.steps_per_s:,.0f} steps/s"),
+        ("speed", f"{steps_per_s(spec.steps_per_s)} steps/s"),
         ("CPU", f"{spec.cpu.cores:.2f} cores"),
         ("threads", f"{spec.threads.busy} busy, {policy}"),
         ("memory", f"{spec.memory.peak_bytes / 2**20:,.0f} MiB at its peak"),
     ]
     rows += [
-        (f"{p.name} pressure", f"keeps {p.retention:.0%} of its speed (stressors: {p.stressors}, cores: {p.cores})")
+        (
+            f"{p.name} pressure",
+            f"keeps {p.retention:.0%} of its speed (stressors: {p.stressors}, cores: {p.cores})",
+        )
         for p in spec.probes
     ]
     print_table((profile.name, ""), rows)
 
 
 def calibrate(
-    files: Annotated[list[Path], Option("--filename", "-f", metavar="FILE", help="Pods or Jobs to run here.")],
+    files: Annotated[
+        list[Path], Option("--filename", "-f", metavar="FILE", help="Pods or Jobs to run here.")
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The corpus to begin or resume.")],
     groups: Annotated[int, Option(min=0, help="How many groups the corpus should have at this size.")] = 100,
     cpus: Annotated[int | None, Option(min=1, help="The node's size.", show_default="every CPU")] = None,

@@ -27,6 +27,10 @@ def complain(label: str, text: str) -> None:
     print(plain(f"{label}: {text}"), file=sys.stderr)
 
 
+def steps_per_s(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
 

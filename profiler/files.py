@@ -56,7 +56,9 @@ def read_documents(paths: Iterable[StrPath]) -> list[Document]:
         if path.is_dir():
             documents += read_documents(sorted(p for p in path.iterdir() if p.suffix in _SUFFIXES))
         else:
-            documents += parse_documents(read_bytes(path), "standard input" if str(path) == "-" else str(path))
+            documents += parse_documents(
+                read_bytes(path), "standard input" if str(path) == "-" else str(path)
+            )
     return documents
 
 

@@ -36,20 +36,19 @@ def threads_follow_host(
 
 def _pool_shrinks(job: Job, pool: int, first_run: Recording) -> bool | None:
     """Watch until the pool is seen whole, or the job has done the work that filled it in the first run."""
-    enough_steps = first_run.steady_from_steps + first_run.solo[0].slice.steps
-    give_up_s = 3 * (first_run.steady_from_s + first_run.solo[0].slice.duration_s) + 10
+    give_up_s = 3 * first_run.steady_from_s + 10
     before = None
     while job.now_s() < give_up_s:
         look_until_s = job.now_s() + _LOOK_S
         while job.next_report(look_until_s):
             pass
-        if job.last_report is None:  # threads that work during imports are not the job's
+        if job.last_report is None and job.now_s() < first_run.startup_s / 2:  # imports have threads too
             continue
         snapshot = take_snapshot(job)
         if before:
             if max(snapshot.since(before).busy_threads(share=0.02)) >= pool:
                 return False
-            if job.last_report.steps >= enough_steps:
+            if job.last_report and job.last_report.steps >= first_run.steady_from_steps:
                 return True
         before = snapshot
     return None

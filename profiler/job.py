@@ -19,7 +19,7 @@ from .errors import InputError, JobError
 from .steps import Report, StepCounter
 
 # Each wake-up costs CPU time, so the output of a job that prints often is read in batches.
-_READ_INTERVAL_S = 0.05
+_READ_INTERVAL_S = 0.08
 _BUSY_OUTPUT_BYTES = 12_000  # a terminal buffers little more than this, and the job must not wait for us
 
 

@@ -88,7 +88,9 @@ def main() -> None:
             preexec_fn=enter,
         )
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        _say(f"failed {error.strerror}: {error.filename}" if isinstance(error, OSError) else f"failed {error}")
+        _say(
+            f"failed {error.strerror}: {error.filename}" if isinstance(error, OSError) else f"failed {error}"
+        )
     else:
         _say(f"started {job.pid}")
         reaper = threading.Thread(target=_reap, args=(job.pid,), daemon=True)

@@ -72,7 +72,7 @@ def profile_command(
         )
     progress.enter("checking threads")
     follow_host = threads_follow_host(command, recording, restart, progress.tick)
-    warnings = _warnings(recording, job.counter.awaits_learning, follow_host)
+    warnings = _warnings(recording, job.counter.learning is False, follow_host)
     return JobProfile(
         api_version="rlsched.io/v1",
         kind="JobProfile",

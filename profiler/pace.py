@@ -48,7 +48,9 @@ class Cycle:
         self.steps = 0.0
 
     def observe(self, reports: Sequence[Report]) -> None:
-        gaps = [(b.at_s - a.at_s, b.steps - a.steps, a.steps) for a, b in pairwise(reports) if b.steps > a.steps]
+        gaps = [
+            (b.at_s - a.at_s, b.steps - a.steps, a.steps) for a, b in pairwise(reports) if b.steps > a.steps
+        ]
         if len(gaps) < 3:
             return
         usual_s_per_step = statistics.median(seconds / steps for seconds, steps, _ in gaps)

@@ -15,8 +15,8 @@ from .warm_up import warm_up
 
 _SLICE_S = 1.0
 # The share of a core that each kind of reading may cost. A large tree is read less often.
-_SNAPSHOT_CORES = 0.005
-_MEMORY_CORES = 0.003
+_SNAPSHOT_CORES = 0.004
+_MEMORY_CORES = 0.002
 # A rate that falls to this share of what it was means that learning has only now begun.
 _SLOWDOWN = 0.6
 _MAX_FRESH_STARTS = 2
@@ -97,7 +97,7 @@ class Recorder:
         recording = self._recording
         while not recording.probes or self._job.now_s() + 2 * self._latest.slice.duration_s < end_s:
             usual_rate = mean_rate([s.slice for s in recording.solo])
-            self._probe("heavy" if len(recording.probes) % 2 else "light")
+            self._probe("heavy" if len(recording.probes) % 2 else "light", end_s)
             slow = self._solo().rate < _SLOWDOWN * usual_rate
             recording.solo.append(self._latest)
             if slow and heed_slowdown and self._stays_below(_SLOWDOWN * usual_rate):
@@ -123,11 +123,12 @@ class Recorder:
         self._recording.own_wall_s += time.monotonic() - wall_s
         return piece
 
-    def _probe(self, name: ProbeName) -> None:
+    def _probe(self, name: ProbeName, end_s: float) -> None:
         """Press the job until it reports. If it all but stops, let go, and let it finish the slice alone."""
         recording, cpus = self._recording, usable_cpus()
         cores = min(len(cpus), max(1, math.ceil(recording.cores - 0.15)))
-        longest_s = 2.2 * min(s.slice.duration_s for s in recording.solo[-2:])
+        usual_s = min(s.slice.duration_s for s in recording.solo[-2:])
+        longest_s = max(usual_s, min(2.2 * usual_s, end_s - self._job.now_s() - usual_s))
         with pressure(self._job, cpus[-cores:], stressor_count(name, cores)):
             end = self._pacer.wait(self._slice_s, self._job.now_s() + longest_s)
             pressed = self._take_snapshot()

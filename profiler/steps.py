@@ -48,8 +48,8 @@ class StepCounter:
         self._rises = self._falls = 0
         self._not_a_count: str | None = None
         self._tail: deque[str] = deque(maxlen=12)
-        # Stable-Baselines3 says when updates have begun. For other jobs only the rate can tell.
-        self.awaits_learning = steps_regex is None
+        # Stable-Baselines3 says whether updates have begun. For other jobs only the rate can tell.
+        self.learning: bool | None = None
 
     def feed(self, stream: int, chunk: bytes) -> float | None:
         """The steps so far, if this chunk advanced them. Lines that arrive together are one report."""
@@ -59,8 +59,11 @@ class StepCounter:
         text = _TERMINAL_CODE.sub("", whole.decode(errors="replace"))
         lines = text.split("\n")
         self._tail.extend(line[:300] for line in lines[-24:] if line.strip())
-        if self.awaits_learning and _SB3_TRAINING.search(text):
-            self.awaits_learning = False
+        if not self.learning and "|" in text:
+            if _SB3_TRAINING.search(text):
+                self.learning = True
+            elif _SB3_STEPS.search(text):
+                self.learning = False
         for line in reversed(lines):
             if (match := self._pattern.search(line)) and match[1] is not None:
                 if (count := parse_count(match[1])) is not None:

@@ -6,7 +6,17 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import get_args
 
-from .job_profile import THREAD_VARIABLES, Cpu, Io, Measurement, Memory, Probe, ProbeName, ProfileSpec, Threads
+from .job_profile import (
+    THREAD_VARIABLES,
+    Cpu,
+    Io,
+    Measurement,
+    Memory,
+    Probe,
+    ProbeName,
+    ProfileSpec,
+    Threads,
+)
 from .machine import describe_machine
 from .pace import mean_rate, retention
 from .pressure import stressor_count

@@ -17,10 +17,14 @@ def warm_up(job: Job, take_slice: Callable[[], Slice], at_least_s: float, patien
     started_s = job.now_s()
     slices: list[Slice] = []
     while True:
-        was_waiting = job.counter.awaits_learning and job.now_s() - started_s < patience_s
+        was_learning = job.counter.learning
         latest = take_slice()
-        if was_waiting and job.counter.awaits_learning:
+        if job.counter.learning is False and job.now_s() - started_s < patience_s:
             continue
+        if (
+            was_learning and latest.duration_s > 2 * at_least_s
+        ):  # too long a slice to spend on a second opinion
+            return latest
         slices.append(latest)
         learning_s = sum(s.duration_s for s in slices)
         if len(slices) < 2 or learning_s < at_least_s:

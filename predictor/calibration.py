@@ -81,7 +81,9 @@ def calibrate(
                 done[seats] -= 1
                 continue
             on_progress(f"group {index + 1} of {groups}", index / groups)
-            outcomes = bench.measure([by_name[job] for job, _ in seats], [cores for _, cores in seats], rounds)
+            outcomes = bench.measure(
+                [by_name[job] for job, _ in seats], [cores for _, cores in seats], rounds
+            )
             members = tuple(
                 Member(
                     job=job,

@@ -1,0 +1,34 @@
+"""Predictions as `rlsched predict --json` prints them and the service returns them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rlsched.profiler.job_profile import JobProfile
+
+from .model import Model, predict
+
+
+@dataclass(frozen=True)
+class PredictedJob:
+    name: str
+    retention: float
+    low: float
+    high: float
+    steps_per_s: float
+    basis: str
+    extrapolated: bool
+
+
+def predict_jobs(profiles: Sequence[JobProfile], cpus: float, model: Model | None) -> list[PredictedJob]:
+    return [
+        PredictedJob(
+            profile.name,
+            round(prediction.retention, 4),
+            round(prediction.low, 4),
+            round(prediction.high, 4),
+            float(f"{prediction.steps_per_s or 0:.6g}"),
+            prediction.basis,
+            prediction.extrapolated,
+        )
+        for profile, prediction in zip(profiles, predict(profiles, cpus, model=model), strict=True)
+    ]

@@ -17,6 +17,8 @@ STEPS_REGEX = "rlsched.io/steps-regex"
 # Written with the Binding.
 RETENTION = "rlsched.io/predicted-retention"
 DECISION = "rlsched.io/decision"
+# Changed on a waiting pod, to make kube-scheduler try it again.
+WOKEN = "rlsched.io/woken-at"
 
 
 def _floor(text: str) -> float:
@@ -37,7 +39,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
     GANG_SIZE: _gang_size,
     GPU_MEMORY: parse_quantity,
 }
-_KNOWN = (*_PARSERS, STEPS_REGEX, RETENTION, DECISION)
+_KNOWN = (*_PARSERS, STEPS_REGEX, RETENTION, DECISION, WOKEN)
 
 
 def parse_annotations(annotations: Mapping[str, str]) -> tuple[dict[str, Any], str | None]:

@@ -8,11 +8,12 @@ from rlsched.profiler.job_profile import THREAD_VARIABLES
 from ..placement.values import AffinityTerm, Pod, Requirement, Toleration
 from .annotations import MIN_RETENTION, PROFILE, parse_annotations, unheeded_keys
 from .resources import declared_requests, effective_requests, limit_cores
-from .shapes import Container, Expression, PodObject, PodSpec, Variable
+from .shapes import Container, Expression, PodObject, PodSpec, SelectorTerm, Variable
 
 # The API server adds these to every pod.
 _DEFAULT_TOLERATIONS = tuple(
-    Toleration(f"node.kubernetes.io/{state}", "Exists", "", "NoExecute") for state in ("not-ready", "unreachable")
+    Toleration(f"node.kubernetes.io/{state}", "Exists", "", "NoExecute")
+    for state in ("not-ready", "unreachable")
 )
 
 
@@ -24,6 +25,7 @@ def to_pod(pod: PodObject) -> Pod:
     metadata, spec = pod.metadata, pod.spec
     annotations, problem = parse_annotations(metadata.annotations)
     required = spec.affinity.node_affinity.required_during_scheduling_ignored_during_execution
+    preferred = spec.affinity.node_affinity.preferred_during_scheduling_ignored_during_execution
     on_every_node = "kubernetes.io/config.mirror" in metadata.annotations or any(
         owner.kind in ("DaemonSet", "Node") for owner in metadata.owner_references
     )
@@ -38,13 +40,11 @@ def to_pod(pod: PodObject) -> Pod:
         profile_name=annotations.get(PROFILE),
         min_retention=annotations.get(MIN_RETENTION),
         node_selector=spec.node_selector,
-        required_affinity=None
-        if required is None
-        else tuple(
-            AffinityTerm(_requirements(term.match_expressions), _requirements(term.match_fields))
-            for term in required.node_selector_terms
-        ),
-        tolerations=tuple(Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)
+        required_affinity=None if required is None else tuple(map(_term, required.node_selector_terms)),
+        preferred_affinity=tuple((each.weight, _term(each.preference)) for each in preferred),
+        tolerations=tuple(
+            Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations
+        )
         + _DEFAULT_TOLERATIONS,
         has_soft_preferences=_has_soft_preferences(spec),
         is_workload=not on_every_node,
@@ -53,6 +53,10 @@ def to_pod(pod: PodObject) -> Pod:
         notes=tuple(unheeded_keys(metadata.annotations, metadata.labels)),
         left_to_kube_scheduler=tuple(_left_to_kube_scheduler(spec)),
     )
+
+
+def _term(term: SelectorTerm) -> AffinityTerm:
+    return AffinityTerm(_requirements(term.match_expressions), _requirements(term.match_fields))
 
 
 def _requirements(expressions: tuple[Expression, ...]) -> tuple[Requirement, ...]:
@@ -72,7 +76,11 @@ def _thread_environment(spec: PodSpec) -> dict[str, str]:
 def _value(variable: Variable, container: Container) -> str:
     """A literal, or the container's own CPU count from the downward API, which is a common way to set threads."""
     source = (variable.value_from or {}).get("resourceFieldRef")
-    if not isinstance(source, dict) or not container.resources or str(source.get("divisor", 1)) not in ("0", "1"):
+    if (
+        not isinstance(source, dict)
+        or not container.resources
+        or str(source.get("divisor", 1)) not in ("0", "1")
+    ):
         return variable.value
     cores = {
         "limits.cpu": container.resources.limits.get("cpu"),

@@ -89,9 +89,14 @@ class NodeSelector(Schema):
     node_selector_terms: tuple[SelectorTerm, ...]
 
 
+class Preference(Schema):
+    weight: Annotated[int, Field(ge=1, le=100)]
+    preference: SelectorTerm = SelectorTerm()
+
+
 class NodeAffinity(Schema):
     required_during_scheduling_ignored_during_execution: NodeSelector | None = None
-    preferred_during_scheduling_ignored_during_execution: tuple[Any, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[Preference, ...] = ()
 
 
 class PodAffinity(Schema):

@@ -13,7 +13,16 @@ from .shapes import Metadata, PodObject, WorkloadObject
 MAX_PODS = 10_000
 WORKLOAD_KINDS = ("Pod", "Job", "Deployment", "ReplicaSet", "StatefulSet")
 # These start pods too, so passing over them in silence would mislead.
-UNSUPPORTED_KINDS = ("CronJob", "DaemonSet", "JobSet", "MPIJob", "PyTorchJob", "RayCluster", "RayJob", "TFJob")
+UNSUPPORTED_KINDS = (
+    "CronJob",
+    "DaemonSet",
+    "JobSet",
+    "MPIJob",
+    "PyTorchJob",
+    "RayCluster",
+    "RayJob",
+    "TFJob",
+)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 # As kube-scheduler counts them: `cpu` in thousandths of a core, everything else in whole units.
 Resources = Mapping[str, int]
-Key = tuple[str, str]  # namespace and name
+Identity = tuple[str, str, str]  # namespace, name and UID: a pod made again under its old name is another pod
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class Pod:
     min_retention: float | None = None
     node_selector: Mapping[str, str] = field(default_factory=dict)
     required_affinity: tuple[AffinityTerm, ...] | None = None
+    preferred_affinity: tuple[tuple[int, AffinityTerm], ...] = ()  # with their weights
     tolerations: tuple[Toleration, ...] = ()
     has_soft_preferences: bool = False
     is_workload: bool = True  # false for DaemonSet and static pods
@@ -58,8 +59,8 @@ class Pod:
     left_to_kube_scheduler: tuple[str, ...] = ()
 
     @property
-    def key(self) -> Key:
-        return self.namespace, self.name
+    def identity(self) -> Identity:
+        return self.namespace, self.name, self.uid
 
     @property
     def request_cores(self) -> float:

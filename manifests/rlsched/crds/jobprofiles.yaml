@@ -1,0 +1,104 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: jobprofiles.rlsched.io
+spec:
+  group: rlsched.io
+  scope: Namespaced
+  names: {kind: JobProfile, listKind: JobProfileList, plural: jobprofiles, singular: jobprofile}
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - {name: Steps/s, type: number, jsonPath: .spec.stepsPerS}
+    - {name: Cores, type: number, jsonPath: .spec.cpu.cores}
+    - {name: Threads, type: integer, jsonPath: .spec.threads.busy}
+    - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+    schema:
+      openAPIV3Schema:
+        description: What one job needs and does when alone, and how it reacts to pressure. `rlsched profile` writes it.
+        type: object
+        required: [spec]
+        properties:
+          apiVersion: {type: string}
+          kind: {type: string}
+          metadata: {type: object}
+          spec:
+            type: object
+            required: [stepsPerS, cpu, threads, memory, io, machine, measurement]
+            properties:
+              stepsPerS: {type: number, minimum: 0, exclusiveMinimum: true, maximum: 1.0e+18, description: "The rate alone, after the warm-up."}
+              cpu:
+                description: The whole process tree, alone.
+                type: object
+                required: [cores, queueWaitCores, voluntarySwitchesPerS, involuntarySwitchesPerS]
+                properties:
+                  cores: {type: number, minimum: 0, maximum: 1000000, description: CPU seconds used in each second.}
+                  queueWaitCores: {type: number, minimum: 0, maximum: 1000000, description: The mean number of threads waiting for a CPU.}
+                  voluntarySwitchesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+                  involuntarySwitchesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+              threads:
+                type: object
+                required: [busy, largestPool, busyProcesses]
+                properties:
+                  busy: {type: integer, minimum: 1, maximum: 1000000, description: Threads that ran at least a twentieth as long as the busiest.}
+                  largestPool: {type: integer, minimum: 1, maximum: 1000000, description: The most busy threads in one process.}
+                  busyProcesses: {type: integer, minimum: 1, maximum: 1000000}
+                  followHost: {type: boolean, description: Whether the pool grows with the host's core count. Absent if unknown.}
+                  environment:
+                    description: The variables that govern threads, as they were set.
+                    type: object
+                    additionalProperties: {type: string}
+              memory:
+                description: Proportional set size, summed over the tree.
+                type: object
+                required: [peakBytes, growthBytesPerS]
+                properties:
+                  peakBytes: {type: integer, minimum: 0, maximum: 1.0e+18}
+                  growthBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+              io:
+                description: Traffic to and from storage.
+                type: object
+                required: [readBytesPerS, writeBytesPerS]
+                properties:
+                  readBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+                  writeBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+              probes:
+                description: How the job fared when it shared its cores with busy processes.
+                type: array
+                items:
+                  type: object
+                  required: [name, cores, stressors, retention, cpuRetention, durationS]
+                  properties:
+                    name: {type: string, enum: [light, heavy]}
+                    cores: {type: integer, minimum: 1, maximum: 1000000}
+                    stressors: {type: integer, minimum: 1, maximum: 1000000}
+                    retention: {type: number, minimum: 0, maximum: 100, description: Its rate over its rate alone.}
+                    cpuRetention: {type: number, minimum: 0, maximum: 100, description: Its CPU use over its use alone.}
+                    durationS: {type: number, minimum: 0, exclusiveMinimum: true, maximum: 1.0e+18}
+              machine:
+                description: Where the profile was taken.
+                type: object
+                required: [cpus, cpuModel, memoryBytes, architecture, kernel]
+                properties:
+                  cpus: {type: integer, minimum: 1, maximum: 1000000}
+                  cpuModel: {type: string}
+                  memoryBytes: {type: integer, minimum: 0, maximum: 1.0e+18}
+                  architecture: {type: string}
+                  kernel: {type: string}
+              measurement:
+                description: How far the profile can be trusted.
+                type: object
+                required: [takenAt, rlschedVersion, startupS, warmupS, soloS, rateSpread, profilerCores]
+                properties:
+                  takenAt: {type: string}
+                  rlschedVersion: {type: string}
+                  startupS: {type: number, minimum: 0, maximum: 1.0e+18, description: From the start to the first step count.}
+                  warmupS: {type: number, minimum: 0, maximum: 1.0e+18, description: From then until the rate held.}
+                  soloS: {type: number, minimum: 0, maximum: 1.0e+18, description: The time measured without a probe.}
+                  rateSpread: {type: number, minimum: 0, maximum: 1.0e+18, description: The solo slices' standard deviation over their mean.}
+                  profilerCores: {type: number, minimum: 0, maximum: 1.0e+18, description: The profiler's own CPU use outside probes.}
+                  warnings:
+                    type: array
+                    items: {type: string}

@@ -9,7 +9,7 @@ import typer
 
 from rlsched.profiler.errors import InputError, JobError
 
-from . import measuring
+from . import measuring, predicting, scheduling
 from .terminal import complain
 
 app = typer.Typer(
@@ -21,7 +21,16 @@ app = typer.Typer(
 )
 # Everything after the job's first word is the job's, even without `--`.
 app.command(context_settings={"allow_interspersed_args": False})(measuring.profile)
-app.command()(measuring.calibrate)
+for command in (
+    predicting.predict,
+    scheduling.place,
+    scheduling.serve,
+    scheduling.scheduler_config,
+    measuring.calibrate,
+    predicting.train,
+    predicting.evaluate,
+):
+    app.command()(command)
 
 
 def _unwind(number: int, _: FrameType | None) -> None:

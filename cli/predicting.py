@@ -1,0 +1,97 @@
+"""The commands around the model: `predict`, `train` and `evaluate`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from .options import AsJson, ModelFile, load_model
+from .terminal import print_json, print_table, say, steps_per_s
+
+Corpora = Annotated[
+    list[Path] | None,
+    Argument(
+        metavar="[CORPUS]...", help="What `calibrate` wrote. With none, the corpus that ships with rlsched."
+    ),
+]
+
+
+def predict(
+    files: Annotated[list[Path], Argument(metavar="PROFILE_FILE...", help="Name one twice for two copies.")],
+    cpus: Annotated[float, Option(metavar="N", help="The node's cores.")],
+    model: ModelFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Predict these jobs' speeds on one node, with equal requests."""
+    from rlsched.predictor.report import predict_jobs
+    from rlsched.profiler import read_profiles
+
+    jobs = predict_jobs(read_profiles(*files), cpus, load_model(model))
+    if as_json:
+        print_json({"jobs": [asdict(job) for job in jobs]})
+        return
+    print_table(
+        ("job", "retention", "90% interval", "steps/s", "basis"),
+        (
+            (
+                job.name,
+                f"{job.retention:.2f}",
+                f"{job.low:.2f} to {job.high:.2f}",
+                steps_per_s(job.steps_per_s),
+                job.basis + (", extrapolated" if job.extrapolated else ""),
+            )
+            for job in jobs
+        ),
+    )
+    say(f"Together they do {sum(job.retention for job in jobs):.2f} jobs' worth of work on {cpus:g} CPUs.")
+
+
+def train(
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the model.")],
+    corpora: Corpora = None,
+) -> None:
+    """Fit a model to measured groups."""
+    from rlsched import predictor
+    from rlsched.profiler import InputError
+    from rlsched.profiler.files import check_writable
+
+    check_writable(output)
+    if output.resolve() in [corpus.resolve() for corpus in corpora or ()]:
+        raise InputError(f"{output}: is a corpus to train on; write the model to another file")
+    predictor.train(*corpora or ()).save(output)
+    say(f"Wrote {output}")
+
+
+def evaluate(
+    corpora: Corpora = None,
+    model: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Judge this model, on the jobs that it was not trained on."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report errors in retention, with each job left out of training in turn."""
+    from rlsched import predictor
+
+    report = predictor.evaluate(*corpora or (), model=load_model(model))
+    if as_json:
+        print_json(report)
+        return
+    how = "that the model never saw" if model else "each left out of training in turn"
+    say(f"{report['rows']} retentions in {report['groups']} groups, of {report['jobs']} jobs {how}\n")
+    errors = report["mean_absolute_error"].items()
+    print_table(
+        ("predictor", "mean absolute error"), ((name.replace("_", " "), f"{e:.3f}") for name, e in errors)
+    )
+    say(
+        f"\nThe 90% intervals cover {report['interval_coverage']:.0%},"
+        f" with a mean width of {report['interval_mean_width']:.2f}.\n"
+    )
+    print_table(
+        ("job", "rows", "model", "fair share"),
+        (
+            (j["name"], str(j["rows"]), f"{j['model']:.3f}", f"{j['fair_share']:.3f}")
+            for j in report["by_job"]
+        ),
+    )

@@ -1,0 +1,67 @@
+"""The commands around placement: `place`, `serve` and `scheduler-config`."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from .options import AsJson, ClusterFile, Kubeconfig, ModelFile, load_model
+from .terminal import print_json, say
+
+
+def place(
+    files: Annotated[
+        list[Path],
+        Option("--filename", "-f", metavar="FILE", help="Pods, Jobs, Deployments and JobProfiles."),
+    ],
+    cluster: ClusterFile = None,
+    kubeconfig: Kubeconfig = None,
+    model: ModelFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show where each pod would go, and why. Nothing is bound."""
+    from rlsched import scheduler
+
+    placements = scheduler.place(*files, cluster=cluster, kubeconfig=kubeconfig, model=load_model(model))
+    placed = sum(placement.node is not None for placement in placements)
+    if as_json:
+        print_json({"placements": [asdict(placement) for placement in placements]})
+    else:
+        for placement in placements:
+            say(f"{placement.namespace}/{placement.pod} -> {placement.node or 'NOT PLACED'}")
+            for reason in placement.reasons:
+                say(f"    {reason}")
+        say(f"{placed} of {len(placements)} pods placed")
+    raise Exit(0 if placed == len(placements) else 1)
+
+
+def serve(
+    cluster: ClusterFile = None,
+    kubeconfig: Kubeconfig = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N")] = 8000,
+    model: ModelFile = None,
+) -> None:
+    """Run the kube-scheduler extender and the REST service."""
+    from rlsched.scheduler.service import server
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    server.serve(cluster, kubeconfig, host, port, load_model(model))
+
+
+def scheduler_config(
+    url: Annotated[
+        str, Option("--url", metavar="URL", help="The service's root, such as http://127.0.0.1:8000.")
+    ],
+    kubeconfig: Annotated[
+        Path | None, Option(metavar="FILE", help="For kube-scheduler to use. Leave it out inside a pod.")
+    ] = None,
+) -> None:
+    """Print the KubeSchedulerConfiguration for an extender."""
+    import yaml
+
+    from rlsched.scheduler.kube.config import scheduler_configuration
+
+    print(yaml.safe_dump(scheduler_configuration(url, kubeconfig), sort_keys=False), end="")

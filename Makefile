@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+PACKAGES := cli scheduler predictor profiler
+CALIBRATE := rlsched calibrate --steps-regex 'steps=(\d+)' --duration 30
+
+.PHONY: demo test test-long lint corpus model
+
+demo: .venv/.has-dev
+	bash examples/demo.sh
+
+test: lint
+	"$(BIN)/pytest" -m "not long"
+
+test-long: .venv/.has-dev
+	"$(BIN)/pytest" -m long
+
+# mypy and import-linter cannot follow pyproject.toml's mapping of folders to packages, but they follow links.
+lint: .venv/.has-dev
+	@mkdir -p .lint/rlsched && for name in $(PACKAGES); do ln -sfn ../../$$name .lint/rlsched/$$name; done
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" $(addprefix -p rlsched.,$(PACKAGES))
+	cd .lint && "$(BIN)/lint-imports" --config ../pyproject.toml --no-cache
+
+# Measures whatever the two corpora lack. Run it as root, with nothing else running.
+corpus: .venv/.has-corpus
+	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 2 --groups 170
+	$(CALIBRATE) -f benchmarks/corpus/unseen-jobs.yaml -o benchmarks/corpus/unseen.jsonl --cpus 2 --groups 30
+
+model: .venv/.has-dev
+	"$(BIN)/rlsched" train -o predictor/data/model.ubj
+	"$(BIN)/rlsched" evaluate
+	"$(BIN)/rlsched" evaluate benchmarks/corpus/unseen.jsonl --model predictor/data/model.ubj
+
+.venv/.has-%: pyproject.toml constraints.txt
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	"$(BIN)/python" -m pip install --quiet -c constraints.txt -e '.[$*]'
+	touch $@

@@ -1,0 +1,57 @@
+"""rlsched as users get it: installed far from the checkout, with no extras."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.support.objects import node, pod, write
+from tests.support.processes import ROOT, STEPS, rlsched, serving, toy
+
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1200)]
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_commands_work_when_installed_from(source, tmp_path):
+    """It installs the last commit, not the working tree."""
+    venv.create(tmp_path / "venv", with_pip=True)
+    pip, program = tmp_path / "venv" / "bin" / "pip", tmp_path / "venv" / "bin" / "rlsched"
+    target = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([pip, "wheel", "-q", "--no-deps", "-w", tmp_path, target], check=True)
+        (target,) = tmp_path.glob("rlsched-*.whl")
+    subprocess.run([pip, "install", "-q", "-c", ROOT / "constraints.txt", target], check=True)
+    there = {"program": program, "cwd": tmp_path}
+
+    done = rlsched(
+        "profile", "-o", "toy.yaml", "--steps-regex", STEPS, "--duration", 4, "--", *toy("--busy"), **there
+    )
+    assert done.returncode == 0, done.stderr
+    jobs = json.loads(rlsched("predict", *["toy.yaml"] * 4, "--cpus", 2, "--json", **there).stdout)["jobs"]
+    assert jobs[0]["retention"] == pytest.approx(0.5, abs=0.15)
+    write(tmp_path / "pod.yaml", pod("p", "toy"))
+    write(tmp_path / "cluster.yaml", node("a"))
+    done = rlsched(
+        "place", "-f", "pod.yaml", "-f", "toy.yaml", "--cluster", "cluster.yaml", "--json", **there
+    )
+    assert [(p["node"], p["basis"]) for p in json.loads(done.stdout)["placements"]] == [("a", "measured")]
+    with serving("--cluster", "cluster.yaml", **there) as http:
+        assert http.post("/extender/filter", json={"Pod": pod("p"), "NodeNames": ["a"]}).json()[
+            "NodeNames"
+        ] == ["a"]
+    assert json.loads(rlsched("evaluate", "--json", **there).stdout)["groups"] >= 100
+
+
+def test_the_demo_places_every_pod_within_five_minutes():
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    began = time.monotonic()
+    done = rlsched(ROOT / "examples" / "demo.sh", program="bash", env=os.environ | {"PATH": path})
+    assert time.monotonic() - began < 300
+    assert done.returncode == 0, done.stderr
+    assert "5 of 5 pods placed" in done.stdout
+    assert "below its floor" in done.stdout

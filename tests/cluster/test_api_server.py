@@ -1,0 +1,110 @@
+"""The CRD, and reading a cluster, against a real API server."""
+
+import json
+import threading
+
+import pytest
+
+from rlsched.predictor.model import Estimator
+from rlsched.scheduler.intake import Nodes
+from rlsched.scheduler.kube import api
+from rlsched.scheduler.kube.watch import Watcher
+from rlsched.scheduler.ledger import Ledger
+from tests.support.objects import node, pod, profile, profiles, shipped_corpus, write
+from tests.support.processes import ROOT, eventually, rlsched
+
+
+def test_every_shipped_profile_is_stored_whole(cluster):
+    for name, record in shipped_corpus().jobs.items():
+        assert cluster.post(record.profile.to_dict(), fieldValidation="Strict").is_success
+        assert cluster.get("JobProfile", name)["spec"] == record.profile.to_dict()["spec"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"stepsPerS": 0}, "spec.stepsPerS"),
+        ({"stepsPerS": "fast"}, "spec.stepsPerS"),
+        ({"cpu": None}, "spec.cpu: Required"),
+        ({"threads": {"busy": 0, "largestPool": 1, "busyProcesses": 1}}, "spec.threads.busy"),
+        ({"probes": [{"name": "medium"}]}, "spec.probes[0].name"),
+    ],
+)
+def test_the_api_server_refuses_a_broken_profile(cluster, change, cause):
+    body = profile("busy")
+    body["spec"] |= change
+    answer = cluster.post(body)
+    assert answer.status_code == 422
+    assert cause in answer.json()["message"]
+
+
+def test_a_kubeconfig_and_kubectls_dump_give_the_same_placements(cluster, tmp_path):
+    cluster.create(*profiles(), node("a"), node("b"), pod("x", "busy", on="a"), pod("y", "waiting", on="b"))
+    cluster.create(pod("pending", cpu="2"))
+    jobs = write(tmp_path / "jobs.yaml", pod("new", "spinning"), pod("huge", cpu="3"))
+    live = rlsched("place", "-f", jobs, "--kubeconfig", cluster.kubeconfig, "--json")
+    assert [p["node"] for p in json.loads(live.stdout)["placements"]] == ["b", None]
+    assert live.returncode == 1
+    for form in ("yaml", "json"):
+        dump = tmp_path / "dump"
+        dump.write_text(cluster.kubectl("get", "nodes,pods,jobprofiles", "-A", "-o", form))
+        assert rlsched("place", "-f", jobs, "--cluster", dump, "--json").stdout == live.stdout
+    assert len(cluster.get("Pod")["items"]) == 3, "a dry run made a pod"
+
+
+def test_the_examples_are_valid_kubernetes(cluster):
+    files = ("examples/jobs.yaml", "examples/cluster.yaml", "benchmarks/corpus/jobs.yaml")
+    created = cluster.kubectl("create", "--dry-run=server", *(f"--filename={ROOT / file}" for file in files))
+    assert "deployment.apps/dqn-remote created" in created
+
+
+@pytest.mark.parametrize(
+    ("token", "cause"), [("wrong", "401"), ("no-rights", 'cannot list resource "nodes"')]
+)
+def test_bad_credentials_are_named(cluster, tmp_path, token, cause):
+    jobs = write(tmp_path / "jobs.yaml", pod("new"))
+    done = rlsched("place", "-f", jobs, "--kubeconfig", cluster.write_kubeconfig(token, token))
+    assert done.returncode == 2
+    assert cause in done.stderr
+
+
+def test_a_list_of_many_pages_is_read_whole(cluster, monkeypatch):
+    monkeypatch.setattr(api, "_PAGE_SIZE", 2)
+    cluster.create(*(node(f"n{i}") for i in range(5)))
+    ledger = Ledger(Estimator())
+    Watcher(api.Api.connect(cluster.kubeconfig), Nodes(ledger)).list()
+    assert set(ledger.snapshot().nodes) == {f"n{i}" for i in range(5)}
+
+
+def test_a_watch_whose_history_is_gone_lists_again(cluster, caplog):
+    cluster.create(node("gone"))
+    ledger, stop = Ledger(Estimator()), threading.Event()
+    watcher = Watcher(api.Api.connect(cluster.kubeconfig), Nodes(ledger), watch_s=1)
+    watcher.list()
+    cluster.delete("Node", "gone")
+    cluster.create(node("new"))
+    cluster.restart_apiserver()  # its watch history starts afresh
+    thread = threading.Thread(target=watcher.run, args=(stop,))
+    thread.start()
+    try:
+        eventually(lambda: set(ledger.snapshot().nodes) == {"new"})
+    finally:
+        stop.set()
+        thread.join()
+    assert "too old resource version" in caplog.text
+
+
+def test_a_cluster_without_the_crd_has_no_profiles(cluster, tmp_path):
+    cluster.create(node("a"))
+    cluster.kubectl("delete", "crd", "jobprofiles.rlsched.io")
+    try:
+        eventually(lambda: cluster.http.get("/apis/rlsched.io/v1/jobprofiles").status_code == 404)
+        done = rlsched(
+            "place", "-f", write(tmp_path / "p.yaml", pod("p", "busy")), "--kubeconfig", cluster.kubeconfig
+        )
+    finally:
+        cluster.kubectl("apply", "-f", ROOT / "manifests" / "rlsched" / "crds")
+        eventually(lambda: cluster.http.get("/apis/rlsched.io/v1/jobprofiles").is_success)
+    assert done.returncode == 0
+    assert "CRD is not installed" in done.stderr
+    assert "default/busy was not found" in done.stdout

@@ -1,0 +1,74 @@
+import signal
+from itertools import islice
+
+import pytest
+
+from rlsched.predictor.calibration import plan_groups
+from rlsched.predictor.corpus import DEFAULT_CORPUS, extend_corpus, read_corpus
+from rlsched.profiler import InputError
+from tests.support.objects import pod, shipped_corpus, write
+from tests.support.processes import RLSCHED, STEPS, eventually, rlsched, running, toy
+
+
+def test_calibration_resumes_after_a_kill_and_measures_nothing_twice(tmp_path):
+    jobs = write(tmp_path / "jobs.yaml", pod("toy", containers=[{"command": toy("--busy")}]))
+    corpus = tmp_path / "c.jsonl"
+    args = ["calibrate", "-f", jobs, "-o", corpus, "--steps-regex", STEPS, "--duration", 1, "--rounds", 1]
+    args += ["--cpus", 1, "--groups", 3]
+    with running([RLSCHED, *args]) as process:
+        eventually(lambda: corpus.exists() and '"group"' in corpus.read_text(), 60)
+        assert "another `rlsched calibrate`" in rlsched(*args).stderr
+        process.send_signal(signal.SIGKILL)
+    survived = corpus.read_text()
+    corpus.write_text(survived + '{"record":"group","cpus":1,"iso')
+
+    done = rlsched(*args)
+    assert (done.returncode, "cut off" in done.stderr, "profiling" in done.stderr) == (0, True, False)
+    assert corpus.read_text().startswith(survived)
+    groups = read_corpus(corpus).groups
+    assert [len(group.members) for group in groups] == [
+        len(seats) for seats in islice(plan_groups(["toy"], 1, 0), 3)
+    ]
+    assert all(0.7 < sum(member.retention for member in group.members) < 1.3 for group in groups)
+
+    finished = corpus.read_text()
+    write(jobs, pod("toy", containers=[{"command": toy("--rate", 5)}]))
+    done = rlsched(*args)
+    assert (done.returncode, corpus.read_text()) == (2, finished)
+    assert "toy was measured with another command" in done.stderr
+
+
+def test_a_plan_uses_every_job_about_equally():
+    names = [f"job-{i}" for i in range(10)]
+    seats = [job for group in islice(plan_groups(names, 2, 0), 200) for job, _ in group]
+    assert max(map(seats.count, names)) < 1.3 * min(map(seats.count, names))
+
+
+@pytest.mark.parametrize(
+    "saved", ["\ufeff{}", "{}\n\n", "\n{}"], ids=["byte-order mark", "blank end", "blank start"]
+)
+def test_a_corpus_that_passed_through_an_editor_reads_the_same(tmp_path, saved):
+    (tmp_path / "c").write_bytes(saved.format(DEFAULT_CORPUS.read_text()).replace("\n", "\r\n").encode())
+    assert read_corpus(tmp_path / "c") == shipped_corpus()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"version":1', '"version":2', "corpus format 2 needs a newer rlsched"),
+        ("rlsched-corpus", "other", "not a corpus"),
+        (
+            '"requestCores":1.0',
+            '"requestCores":NaN',
+            r"line \d+: members\[\d\].requestCores: should be a finite",
+        ),
+        ('"job":"', '"job":"x', r"line \d+: no earlier line holds a profile of x"),
+        ('{"record":"group"', "oops", r"line \d+: not a JSON object"),
+    ],
+)
+def test_a_broken_corpus_is_refused_and_left_as_it_is(tmp_path, old, new, cause):
+    path = tmp_path / "c"
+    path.write_text(text := DEFAULT_CORPUS.read_text().replace(old, new, 1))
+    with pytest.raises(InputError, match=cause), extend_corpus(path):
+        pass
+    assert path.read_text() == text

@@ -1,0 +1,121 @@
+import json
+import os
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlsched.profiler import InputError, JobProfile, read_profiles
+from rlsched.profiler.files import parse_documents, write_whole
+from tests.support.objects import profile, write
+from tests.support.processes import ROOT
+
+TEXT = "# a comment\n---\nkind: Pod\nmetadata: {name: é, labels: {day: 2026-01-02}}\n---\n---\nkind: Node\n"
+OBJECTS = [{"kind": "Pod", "metadata": {"name": "é", "labels": {"day": "2026-01-02"}}}, {"kind": "Node"}]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        TEXT.encode(),
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        TEXT.replace("\n", "\r\n").encode(),
+        json.dumps({"kind": "List", "items": OBJECTS}, indent="\t").encode("utf-16"),
+        json.dumps(OBJECTS).encode("utf-8-sig"),
+    ],
+    ids=["plain", "byte-order mark", "UTF-16", "CRLF", "a List as JSON", "a bare array"],
+)
+def test_files_as_people_save_them_read_the_same(data):
+    assert [document.body for document in parse_documents(data, "f")] == OBJECTS
+
+
+def test_items_of_a_typed_list_get_its_kind():
+    assert [d.kind for d in parse_documents(b'{"kind": "PodList", "items": [{}, {}]}', "f")] == ["Pod", "Pod"]
+
+
+BOMB = "kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("kind: Pod\n  spec: [", "f: line 2: not valid YAML"),
+        ("just words", "expected a Kubernetes object"),
+        ("metadata: {}", "kind: missing"),
+        ("kind: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        ("[" * 100_000, "nested deeper"),
+        (BOMB, "aliases expand"),
+        ("&self [*self]", "aliases expand"),
+    ],
+    ids=["syntax", "no object", "no kind", "python tag", "nesting", "alias bomb", "alias loop"],
+)
+def test_a_broken_file_is_refused_with_its_cause(text, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_documents(text.encode(), "f")
+
+
+@given(st.binary(max_size=60) | st.text("kind:Pod[]{}&*!-|>'\"\n ,?<=%0", max_size=40).map(str.encode))
+def test_any_bytes_give_objects_or_an_input_error(data):
+    try:
+        assert all(document.kind for document in parse_documents(data, "f"))
+    except InputError as error:
+        assert str(error).startswith("f: ")  # noqa: PT017
+
+
+def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
+    path = tmp_path / "p.yaml"
+    path.write_text("earlier")
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(InputError, match="No space left"):
+        write_whole(path, b"later")
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("p.yaml", "earlier")]
+
+
+@pytest.mark.parametrize("name", ["p.yaml", "p.json"])
+def test_a_saved_profile_reads_back_the_same(tmp_path, name):
+    original = JobProfile.parse(profile("busy"), "test")
+    original.save(tmp_path / name)
+    assert read_profiles(tmp_path / name) == [original]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"stepsPerS": float("nan")}, "spec.stepsPerS: should be a finite number"),
+        ({"stepsPerS": -1}, "spec.stepsPerS: should be greater than 0"),
+        ({"cpu": None}, "spec.cpu: missing"),
+        ({"stepsPerSecond": 5}, "spec.stepsPerSecond: unknown field"),
+    ],
+)
+def test_a_broken_profile_names_file_field_and_cause(tmp_path, change, cause):
+    body = profile("busy")
+    body["spec"] |= change
+    with pytest.raises(InputError, match=f"p.yaml: JobProfile busy: {cause}"):
+        read_profiles(write(tmp_path / "p.yaml", body))
+
+
+def test_the_crd_and_the_parser_state_one_schema():
+    parser = JobProfile.model_json_schema()
+
+    def outline(schema):
+        schema = next((s for s in schema.get("anyOf", ()) if s.get("type") != "null"), schema)
+        schema = parser["$defs"][schema["$ref"].split("/")[-1]] if "$ref" in schema else schema
+        exclusive = schema.get("exclusiveMinimum", False) is not False
+        return {
+            "type": schema["type"],
+            "range": (0 if exclusive else schema.get("minimum"), exclusive, schema.get("maximum")),
+            "enum": schema.get("enum"),
+            "required": sorted(schema.get("required", ())),
+            "items": "items" in schema and outline(schema["items"]),
+            "properties": {name: outline(value) for name, value in schema.get("properties", {}).items()},
+        }
+
+    crd = yaml.safe_load((ROOT / "manifests" / "rlsched" / "crds" / "jobprofiles.yaml").read_text())
+    served = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert outline(served["properties"]["spec"]) == outline(parser["properties"]["spec"])

@@ -1,0 +1,171 @@
+"""A real etcd and kube-apiserver on loopback. There is no kubelet: nodes are plain objects."""
+
+import json
+import os
+import secrets
+import shutil
+import ssl
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+
+import httpx
+import pytest
+
+from .processes import ROOT, eventually, free_port, running
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kubectl")
+PACKAGES = ("etcd", "kubernetes-server=1.34", "kubernetes-client=1.34")
+_PLURALS = {
+    "Node": "/api/v1/nodes",
+    "Pod": "/api/v1/namespaces/default/pods",
+    "JobProfile": "/apis/rlsched.io/v1/namespaces/default/jobprofiles",
+    "Event": "/api/v1/namespaces/default/events",
+    "PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses",
+}
+
+
+def find_programs(prefix=ROOT / ".cluster"):
+    """From PATH, or installed from conda-forge into the checkout."""
+
+    def found():
+        path = os.pathsep.join([os.environ["PATH"], str(prefix / "bin")])
+        programs = {name: shutil.which(name, path=path) for name in PROGRAMS}
+        return programs if all(programs.values()) else None
+
+    installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if not found() and installer:
+        command = [installer, "create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge"]
+        subprocess.run([*command, *PACKAGES], check=True)
+    if programs := found():
+        return programs
+    advice = (
+        f"the cluster tests need {', '.join(PROGRAMS)} on PATH, or micromamba, mamba or conda to install them"
+    )
+    return pytest.fail(advice) if os.environ.get("CI", "").lower() == "true" else pytest.skip(advice)
+
+
+class ControlPlane:
+    def __init__(self, folder, stack):
+        self.folder = folder
+        self.programs = find_programs()
+        self._etcd_url = f"http://127.0.0.1:{free_port()}"
+        self._port = free_port()
+        self.url = f"https://127.0.0.1:{self._port}"
+        token = secrets.token_hex(16)
+        (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\nno-rights,nobody,2\n")
+        subprocess.run(
+            ["openssl", "genrsa", "-out", folder / "sa.key", "2048"], check=True, capture_output=True
+        )
+        etcd = [
+            self.programs["etcd"],
+            f"--data-dir={folder / 'etcd'}",
+            f"--listen-client-urls={self._etcd_url}",
+            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
+            "--unsafe-no-fsync",
+        ]
+        stack.enter_context(running(etcd, folder / "etcd.log"))
+        self._apiserver = stack.enter_context(ExitStack())
+        self._start_apiserver()
+        certificate = folder / "certs" / "apiserver.crt"
+        eventually(lambda: certificate.exists() and certificate.with_suffix(".key").exists(), 60)
+        self.http = stack.enter_context(
+            httpx.Client(
+                base_url=self.url,
+                headers={"Authorization": f"Bearer {token}"},
+                verify=ssl.create_default_context(cafile=certificate),
+                trust_env=False,
+                timeout=30,
+            )
+        )
+        self.kubeconfig = self.write_kubeconfig("admin", token)
+        self._wait_until_ready()
+
+    def _start_apiserver(self):
+        folder = self.folder
+        command = [
+            self.programs["kube-apiserver"],
+            f"--etcd-servers={self._etcd_url}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self._port}",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            f"--cert-dir={folder / 'certs'}",
+            f"--token-auth-file={folder / 'tokens.csv'}",
+            "--authorization-mode=RBAC",
+            f"--service-account-key-file={folder / 'sa.key'}",
+            f"--service-account-signing-key-file={folder / 'sa.key'}",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        ]
+        self._apiserver.enter_context(running(command, folder / "apiserver.log"))
+
+    def _wait_until_ready(self):
+        def ready():
+            with suppress(httpx.TransportError):
+                return all(
+                    self.http.get(path).is_success for path in ("/readyz", "/api/v1/namespaces/default")
+                )
+
+        eventually(ready, 90)
+
+    def restart_apiserver(self):
+        self._apiserver.close()
+        self._start_apiserver()
+        self._wait_until_ready()
+
+    def write_kubeconfig(self, name, token):
+        cluster = {"server": self.url, "certificate-authority": str(self.folder / "certs" / "apiserver.crt")}
+        path = self.folder / f"{name}.kubeconfig"
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        }
+        path.write_text(json.dumps(config))
+        return path
+
+    def kubectl(self, *args):
+        command = [
+            self.programs["kubectl"],
+            "--kubeconfig",
+            self.kubeconfig,
+            "--cache-dir",
+            self.folder / "cache",
+        ]
+        done = subprocess.run([*command, *args], capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    @contextmanager
+    def scheduler(self, name, *flags):
+        command = [self.programs["kube-scheduler"], "--secure-port=0", *flags]
+        with running(command, self.folder / f"{name}.log"):
+            yield
+
+    def post(self, body, **params):
+        return self.http.post(_PLURALS[body["kind"]], json=body, params=params)
+
+    def create(self, *objects):
+        for body in objects:
+            answer = self.post(body)
+            assert answer.is_success, answer.text
+
+    def get(self, kind, name=""):
+        return self.http.get(f"{_PLURALS[kind]}/{name}".rstrip("/")).raise_for_status().json()
+
+    def delete(self, kind, name=""):
+        self.http.delete(
+            f"{_PLURALS[kind]}/{name}".rstrip("/"), params={"gracePeriodSeconds": 0}
+        ).raise_for_status()
+
+    def node_of(self, name):
+        return self.get("Pod", name)["spec"].get("nodeName")
+
+    def why_pending(self, name):
+        conditions = self.get("Pod", name)["status"].get("conditions", [])
+        return next((c.get("message", "") for c in conditions if c["type"] == "PodScheduled"), "")

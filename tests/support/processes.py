@@ -1,0 +1,83 @@
+"""Start rlsched and toy jobs as users do, and look at what they leave behind."""
+
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+ROOT = Path(__file__).parents[2]
+RLSCHED = str(Path(sys.executable).with_name("rlsched"))
+STEPS = r"step=(\d+)"
+
+
+def toy(*args):
+    return [sys.executable, str(Path(__file__).with_name("toy_job.py")), *map(str, args)]
+
+
+def sb3(*args):
+    return [sys.executable, str(ROOT / "examples" / "train.py"), *map(str, args)]
+
+
+def rlsched(*args, program=RLSCHED, **options):
+    done = subprocess.run([program, *map(str, args)], capture_output=True, text=True, check=False, **options)
+    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    return done
+
+
+def tagged(tag):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if str(tag) in process.cmdline() and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def eventually(condition, timeout_s=30):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout_s} s"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def running(command, log=None, **options):
+    with open(log or "/dev/null", "ab") as output:  # noqa: PTH123
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(5)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+@contextmanager
+def serving(*args, port=None, log=None, program=RLSCHED, **options):
+    port = port or free_port()
+    with (
+        running([program, "serve", "--port", port, *args], log, **options) as process,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=30) as client,
+    ):
+
+        def ready():
+            assert process.poll() is None, "the service ended"
+            with suppress(httpx.TransportError):
+                return client.get("/readyz").status_code == 200
+
+        eventually(ready, 60)
+        yield client

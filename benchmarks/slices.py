@@ -1,0 +1,33 @@
+"""How far calibration's one-second slices agree with a repeat, and with longer ones.
+
+Run it from the repository's root, as root, with the `corpus` extra installed and nothing else running.
+"""
+
+from statistics import mean
+
+from rlsched.profiler.cgroups import find_cpu_cgroups
+from rlsched.profiler.colocation import Bench
+from rlsched.scheduler.objects.commands import read_commands
+
+GROUPS = (
+    ("sac-hopper-2t", "td3-halfcheetah"),
+    ("sac-hopper-2t", "dqn-acrobot-simulator"),
+    ("sac-walker-2t-passive", "td3-halfcheetah"),
+    ("td3-halfcheetah", "a2c-cartpole", "dqn-mountaincar"),
+)
+
+if __name__ == "__main__":
+    jobs = {job.name: job for job in read_commands(["benchmarks/corpus/jobs.yaml"], r"steps=(\d+)")}
+    rows = []
+    with Bench(2, find_cpu_cgroups(), patience_s=120) as bench:
+        print("first  repeat  6 s slices  job (group)")
+        for names in GROUPS:
+            group, requests = [jobs[name] for name in names], [1.0] * len(names)
+            runs = [bench.measure(group, requests, rounds=6, together_s=length) for length in (1, 1, 6)]
+            for name, *outcomes in zip(names, *runs, strict=True):
+                first, repeat, long = (outcome.retention for outcome in outcomes)
+                rows.append((abs(first - repeat), abs(first - long)))
+                print(f"{first:5.2f}  {repeat:6.2f}  {long:10.2f}  {name} ({', '.join(names)})", flush=True)
+    print(
+        f"mean difference: {mean(r[0] for r in rows):.3f} from the repeat, {mean(r[1] for r in rows):.3f} from longer slices"
+    )

@@ -39,7 +39,7 @@ def cpu_s(processes: list[psutil.Process]) -> float:
 
 
 def cost_cores(arguments: list[str]) -> float:
-    """The CPU use of rlsched and its keeper, from the job's start, over quarter seconds not wholly inside a probe."""
+    """The CPU use of rlsched and its keeper, over the quarter seconds not wholly inside a probe."""
     used_s = elapsed_s = 0.0
     with tempfile.TemporaryDirectory() as folder:
         command = ["rlsched", "profile", "-o", f"{folder}/p.yaml", *arguments]

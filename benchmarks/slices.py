@@ -28,6 +28,5 @@ if __name__ == "__main__":
                 first, repeat, long = (outcome.retention for outcome in outcomes)
                 rows.append((abs(first - repeat), abs(first - long)))
                 print(f"{first:5.2f}  {repeat:6.2f}  {long:10.2f}  {name} ({', '.join(names)})", flush=True)
-    print(
-        f"mean difference: {mean(r[0] for r in rows):.3f} from the repeat, {mean(r[1] for r in rows):.3f} from longer slices"
-    )
+    from_repeat, from_long = map(mean, zip(*rows, strict=True))
+    print(f"mean difference: {from_repeat:.3f} from the repeat, {from_long:.3f} from longer slices")

@@ -88,7 +88,8 @@ def _parse(data: bytes, path: StrPath) -> Corpus:
         raise InputError(f"{path}: not a corpus: its first line should be the header that `calibrate` writes")
     if header.get("version") != FORMAT_VERSION:
         raise InputError(
-            f"{path}: corpus format {header.get('version')!r} needs a newer rlsched; this one reads {FORMAT_VERSION}"
+            f"{path}: corpus format {header.get('version')!r} needs a newer rlsched;"
+            f" this one reads {FORMAT_VERSION}"
         )
     corpus = Corpus()
     for number, line in lines[1:]:

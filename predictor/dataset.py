@@ -33,8 +33,8 @@ class Dataset:
         isolated = [(corpus, group) for corpus, group in groups if group.isolation != "none"]
         if 0 < len(isolated) < len(groups):
             warnings.warn(
-                f"{len(groups) - len(isolated)} groups were measured without cgroups, where jobs share the CPU"
-                " differently from pods, and are left out",
+                f"{len(groups) - len(isolated)} groups were measured without cgroups, where jobs share"
+                " the CPU differently from pods, and are left out",
                 stacklevel=2,
             )
             groups = isolated

@@ -28,7 +28,7 @@ def evaluate(*corpora: StrPath, model: Model | None = None) -> Json:
     """Errors in retention on these corpora, or with none on the one that ships with rlsched.
 
     Each job is predicted by a model trained on the groups that lack it. If `model` is given, that model is
-    judged instead, on the jobs that it was not trained on. The result is what `rlsched evaluate --json` prints.
+    judged instead, on the jobs that it was not trained on. The result is as `rlsched evaluate --json`.
     """
     data = Dataset.read(corpora)
     if model is None:

@@ -170,7 +170,7 @@ def _default_model() -> Model:
 
 
 def predict(profiles: Sequence[JobProfile], cpus: float, *, model: Model | None = None) -> list[Prediction]:
-    """What each of these jobs keeps of its speed when all run, with equal requests, on a node of `cpus` cores."""
+    """What each of these jobs keeps of its speed when all share `cpus` cores, with equal requests."""
     if not (math.isfinite(cpus) and 0 < cpus <= MAX_CPUS):
         raise InputError(f"cpus: expected a number above 0 and up to {MAX_CPUS}, found {cpus:g}")
     tenants = tuple(Tenant(Traits.of(profile.spec), request_cores=1.0) for profile in profiles)

@@ -32,7 +32,7 @@ _UNPROBED_WEIGHT = 0.25
 
 
 def train(*corpora: StrPath) -> Model:
-    """Fit a model to corpora that `rlsched calibrate` wrote, or with none to the one that ships with rlsched."""
+    """Fit a model to corpora that `rlsched calibrate` wrote, or with none to the shipped one."""
     data = Dataset.read(corpora)
     left_out = estimate_left_out(data)
     prior = data.table.prior
@@ -49,8 +49,8 @@ def folds(data: Dataset) -> Iterator[tuple[Dataset, Mask]]:
     jobs = data.jobs
     if len(jobs) < MIN_JOBS or data.group_count < MIN_GROUPS:
         raise InputError(
-            f"too little to learn from: {len(jobs)} jobs in {data.group_count} groups, where at least {MIN_JOBS}"
-            f" jobs in {MIN_GROUPS} groups are needed. `rlsched calibrate` measures more"
+            f"too little to learn from: {len(jobs)} jobs in {data.group_count} groups, where at least"
+            f" {MIN_JOBS} jobs in {MIN_GROUPS} groups are needed. `rlsched calibrate` measures more"
         )
     for start in range(min(len(jobs), _MAX_FOLDS)):
         held_out = jobs[start::_MAX_FOLDS]

@@ -121,8 +121,8 @@ def _check_limits(data: bytes, source: str) -> None:
     """Walk the event stream, which neither recurses nor expands aliases, before anything is built."""
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    written = aliased = 0
-    for event in yaml.parse(data, _Loader):
+    aliased = 0
+    for written, event in enumerate(yaml.parse(data, _Loader)):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, written + aliased))
             sizes[event.anchor] = MAX_ALIASED_VALUES + 1  # an alias to it from inside has no end
@@ -131,7 +131,6 @@ def _check_limits(data: bytes, source: str) -> None:
             sizes[anchor] = written + aliased - before
         elif isinstance(event, yaml.AliasEvent):
             aliased += sizes.get(event.anchor, 1)
-        written += 1
         if len(opened) > MAX_DEPTH:
             raise InputError(f"{source}: nested deeper than the limit of {MAX_DEPTH} levels")
         if aliased > MAX_ALIASED_VALUES:

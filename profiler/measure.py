@@ -86,7 +86,7 @@ def _warnings(recording: Recording, never_learned: bool, follow_host: bool | Non
     fits = all(sum(s.usage.busy_threads()) <= len(usable_cpus()) for s in recording.solo)
     crowded = fits and sum(t.wait_s for t in threads) > 0.25 * sum(t.run_s for t in threads) > 0.25
     observed = {
-        "The job ended before the time was up, so its figures rest on fewer slices.": recording.finished_early,
+        "The job ended early, so its figures rest on fewer slices.": recording.finished_early,
         "Stable-Baselines3 reported no update, so these may be the fast steps before learning begins."
         " Raise --startup-timeout, or lower learning_starts.": never_learned,
         "The job waited for a CPU although it had cores enough, so other work or a CPU limit held it back."

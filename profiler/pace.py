@@ -105,7 +105,7 @@ class Pacer:
         return end
 
     def wait(self, at_least_s: float, deadline_s: float, seen: list[Report] | None = None) -> Report | None:
-        """The first report after `at_least_s` that completes a whole number of cycles, if one comes in time."""
+        """The first report after `at_least_s` that completes a whole number of cycles, if it is in time."""
         cycle, previous = self._cycle.steps, self.job.last_report or self.mark
         while report := self.job.next_report(deadline_s):
             if seen is not None:

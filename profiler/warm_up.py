@@ -21,10 +21,8 @@ def warm_up(job: Job, take_slice: Callable[[], Slice], at_least_s: float, patien
         latest = take_slice()
         if job.counter.learning is False and job.now_s() - started_s < patience_s:
             continue
-        if (
-            was_learning and latest.duration_s > 2 * at_least_s
-        ):  # too long a slice to spend on a second opinion
-            return latest
+        if was_learning and latest.duration_s > 2 * at_least_s:
+            return latest  # too long a slice to spend on a second opinion
         slices.append(latest)
         learning_s = sum(s.duration_s for s in slices)
         if len(slices) < 2 or learning_s < at_least_s:

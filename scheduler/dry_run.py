@@ -35,8 +35,8 @@ def place(
 ) -> list[Placement]:
     """Where rlsched would put each pod of these Pods, Jobs and Deployments, in the order given.
 
-    An object is a path, a JobProfile, or a Kubernetes object as a dict. The cluster comes from `cluster`, from
-    `kubeconfig`, from Nodes among the objects, or failing those from the usual kubeconfig.
+    An object is a path, a JobProfile, or a Kubernetes object as a dict. The cluster comes from `cluster`,
+    from `kubeconfig`, from Nodes among the objects, or failing those from the usual kubeconfig.
     """
     if cluster is not None and kubeconfig is not None:
         raise InputError("give either a cluster file or a kubeconfig, not both")
@@ -57,7 +57,8 @@ def place(
 def load_cluster(ledger: Ledger, documents: Sequence[Document]) -> None:
     if documents and not any(document.kind == "Node" for document in documents):
         raise InputError(
-            f"{documents[0].source}: holds no Node; `kubectl get nodes,pods,jobprofiles -A -o yaml` prints a cluster"
+            f"{documents[0].source}: holds no Node;"
+            " `kubectl get nodes,pods,jobprofiles -A -o yaml` prints a cluster"
         )
     load_documents(ledger, documents)
 
@@ -83,7 +84,7 @@ def place_documents(documents: Sequence[Document], cluster: Cluster, predictor: 
             cluster.profiles[profile.namespace, profile.name] = KnownProfile.of(profile)
     pods = _pods(documents)
 
-    # A pod that is given stands in for its namesake in the cluster, and one that names its node is there first.
+    # A given pod stands in for its namesake in the cluster, and one that names its node is there first.
     names = {pod.identity[:2] for pod in pods}
     for node_name, residents in list(cluster.residents.items()):
         for identity in residents.pods:

@@ -135,9 +135,9 @@ class Ledger:
             return decide(pod, cluster, self.predictor, nodes)
 
     def begin_bind(self, identity: Identity, node: str) -> Hold | None:
-        """Narrow the pod's hold to this node, and keep it until `end_bind`. None if it is bound there already.
+        """Narrow the pod's hold to this node, and keep it until `end_bind`.
 
-        Raises LookupError if no room is held there.
+        Returns None if the pod is bound there already, and raises LookupError if no room is held there.
         """
         with self._lock:
             self.expire()

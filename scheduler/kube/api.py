@@ -40,7 +40,7 @@ class Api:
 
     @classmethod
     def connect(cls, kubeconfig: StrPath | None) -> Self | None:
-        """By this kubeconfig; else as kubectl would, or from inside a pod. None if there is nothing to go by."""
+        """By this kubeconfig; else as kubectl would, or from inside a pod. None if there is no cluster."""
         usual = os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser()
         if kubeconfig is None and any(Path(part).is_file() for part in str(usual).split(os.pathsep)):
             kubeconfig = usual
@@ -90,7 +90,7 @@ class Api:
             query["continue"] = token
 
     def watch(self, path: str, selector: str, version: str, duration_s: int) -> Iterator[Json]:
-        """Events until the server ends the watch. A connection that outlives `duration_s` in silence is dead."""
+        """Events until the server ends the watch. A connection silent beyond `duration_s` is dead."""
         query = {
             "watch": "true",
             "fieldSelector": selector,

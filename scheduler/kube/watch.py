@@ -33,7 +33,7 @@ class Watcher:
 
     @property
     def fresh(self) -> bool:
-        """A sound watch ends, and so is heard from, every `watch_s`. One may be lost before the cache is stale."""
+        """A sound watch ends every `watch_s`, and so is heard from. One lost watch is put up with."""
         return self._heard_at is not None and time.monotonic() - self._heard_at < 3 * self._watch_s
 
     def list(self) -> None:

@@ -74,7 +74,7 @@ def _thread_environment(spec: PodSpec) -> dict[str, str]:
 
 
 def _value(variable: Variable, container: Container) -> str:
-    """A literal, or the container's own CPU count from the downward API, which is a common way to set threads."""
+    """A literal, or the container's own CPU count from the downward API."""
     source = (variable.value_from or {}).get("resourceFieldRef")
     if (
         not isinstance(source, dict)

@@ -14,8 +14,8 @@ class Placement:
     """Where one pod goes, and why. `node` and the figures are None for a pod that was not placed.
 
     `low` and `high` bound a 90% interval. `neighbours` has the retention lost by each pod that loses any, by
-    `namespace/name`; `turned_away` has the number of nodes that each rule rejected; `score` has the parts whose
-    sum ranked the node.
+    `namespace/name`; `turned_away` has the number of nodes that each rule rejected; `score` has the parts
+    whose sum ranked the node.
     """
 
     namespace: str

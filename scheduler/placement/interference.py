@@ -49,8 +49,8 @@ def check_interference(pod: Pod, outlook: Outlook, cluster: Cluster) -> Rejectio
         if effect.after < effect.floor and (not was_below or effect.before - effect.after > TOLERATED_LOSS):
             return Rejection(
                 "a neighbour's retention would be below its floor",
-                f"{effect.pod.namespace}/{effect.pod.name} would go from {effect.before:.2f} to {effect.after:.2f},"
-                f" with a floor of {effect.floor:g}",
+                f"{effect.pod.namespace}/{effect.pod.name} would go from {effect.before:.2f}"
+                f" to {effect.after:.2f}, with a floor of {effect.floor:g}",
             )
     gain = retention - outlook.neighbours_lose
     if cluster.profile_of(pod) and gain < -YIELD_MARGIN:

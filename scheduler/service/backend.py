@@ -81,7 +81,7 @@ class KubeBackend:
         return self._api.call("GET", _pod_path(identity))
 
     def bind(self, identity: Identity, node: str, annotations: Mapping[str, str]) -> None:
-        # The annotations reach the pod in the same write as its node. The UID keeps a namesake from being bound.
+        # The annotations reach the pod in the same write as its node. The UID keeps a namesake unbound.
         _, name, uid = identity
         binding = {
             "apiVersion": "v1",
@@ -124,7 +124,7 @@ class KubeBackend:
             )
 
     def _wake_waiters(self, stop: threading.Event) -> None:
-        """kube-scheduler cannot see a hold expire or a profile change, and may hear of a deletion before we do.
+        """kube-scheduler cannot see a hold expire or a profile change, and may see a deletion before we do.
 
         It would then leave a rejected pod parked for five minutes. A change to the pod wakes it at once.
         """

@@ -34,7 +34,7 @@ class Extender:
         self._warned: OrderedDict[tuple[Identity, str], None] = OrderedDict()
 
     def filter(self, args: ExtenderArgs) -> Json:
-        """Pass the best node alone, and hold it: kube-scheduler has no verb that tells us its choice in time."""
+        """Pass the best node alone, and hold it: no verb tells us kube-scheduler's choice in time."""
         if cause := self._backend.why_not_ready():
             self._metrics.filters.labels("error").inc()
             return {"Error": f"rlsched: {cause}"}  # an error is retried with backoff; a rejection is not
@@ -67,7 +67,7 @@ class Extender:
         return reply
 
     def prioritize(self, args: ExtenderArgs) -> list[Json]:
-        """A point for each 0.05 of yield below the best, so that near ties are left to the pod's preferences."""
+        """A point for each 0.05 of yield below the best, which leaves near ties to the pod's preferences."""
         try:
             options = self._ledger.rank(_sound_pod(args.pod), args.offered)
         except InputError:

@@ -1,4 +1,4 @@
-"""What kube-scheduler sends to an extender. Its structs have no JSON tags, so the keys are Go's field names."""
+"""What kube-scheduler sends to an extender. Its structs have no JSON tags, so keys are Go's field names."""
 
 from typing import Any
 

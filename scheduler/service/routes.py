@@ -74,7 +74,7 @@ def create_app(ledger: Ledger, backend: Backend, model: Model | None) -> FastAPI
     def prometheus_metrics() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    # Bodies are parsed by hand, for limits and for messages that name the field, so their schemas are added so.
+    # FastAPI does not know the bodies' schemas: we parse them, for limits and messages that name the field.
     schema = PredictionRequest.model_json_schema(ref_template="#/components/schemas/{model}")
     app.openapi()["components"]["schemas"] |= schema.pop("$defs") | {"PredictionRequest": schema}
     return app
@@ -89,7 +89,7 @@ def _add_extender(app: FastAPI, extender: Extender, metrics: Metrics) -> None:
             try:
                 return JSONResponse(answer(message.parse(_decode(body), _BODY)))
             except InputError as error:
-                # kube-scheduler throws away the body of any other status, but only two replies have this field.
+                # kube-scheduler reads only the body of a 200, and only two replies have this field.
                 return JSONResponse(
                     {"Error": f"rlsched: {error}"}, 200 if verb in ("filter", "bind") else 400
                 )

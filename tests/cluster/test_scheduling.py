@@ -160,7 +160,7 @@ def test_a_bind_that_the_api_server_refuses_gives_its_room_back(cluster, service
 
 
 def test_we_count_requests_as_kube_scheduler_does(cluster, service):
-    """Each pod fits exactly on a node of the size that we compute, and kube-scheduler refuses one millicore less."""
+    """kube-scheduler fits each pod on a node of the size that we compute, and refuses one millicore less."""
     sidecar = container("sidecar", cpu="300m") | {"restartPolicy": "Always"}
     specs = {
         1300: {

@@ -24,7 +24,7 @@ def test_two_busy_jobs_on_one_core_keep_half_each_or_what_their_weights_give():
 def test_under_cgroup_v2_groups_are_made_beside_our_own_if_the_cpu_controller_is_there(
     tmp_path, delegated, found
 ):
-    """Plain folders stand in for the kernel, since a machine mounts the CPU controller as v1 or v2 but not both."""
+    """Plain folders stand in for the kernel, since a machine has the CPU controller as v1 or v2, not both."""
     parent = tmp_path / "fs" / "app.slice"
     (parent / "shell.scope").mkdir(parents=True)
     (parent / "shell.scope" / "cgroup.subtree_control").write_text("")

@@ -83,7 +83,7 @@ def _fit(data: Dataset) -> tuple[xgboost.Booster, Metadata]:
     table = data.table
     factor = data.measured / np.maximum(table.prior, 1e-3)
     calm = table.occupancy * (1 - table.contention)
-    calm_loss = float(np.clip(calm @ (1 - factor) / max(calm @ table.occupancy, 1e-9), 0, 1))
+    calm_loss = float(np.clip(calm @ (1 - factor) / max(float(calm @ table.occupancy), 1e-9), 0, 1))
 
     # With these targets and weights, the trees minimise the absolute error of the final retention.
     rows = table.contention > 0.05

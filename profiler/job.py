@@ -94,7 +94,7 @@ class Job:
         assert self._keeper.stdout
         self._lifeline, self._status = self._keeper.stdin, self._keeper.stdout
         self._poll = select.poll()
-        for descriptor in (*self._outputs, self._status):
+        for descriptor in (*self._outputs, self._status.fileno()):
             self._poll.register(descriptor, select.POLLIN)
         self._lifeline.write(json.dumps(order).encode() + b"\n")
         word, _, detail = self._status.readline().decode().strip().partition(" ")

@@ -42,7 +42,7 @@ class Extender:
         try:
             pod = _sound_pod(args.pod)
         except InputError as error:
-            passed = []
+            passed: list[str] = []
             rejections = dict.fromkeys(offered, Rejection(str(error), eviction_could_help=False))
         else:
             decision, passed = self._ledger.filter(pod, offered)

@@ -25,7 +25,7 @@ lint: .venv/.has-dev
 
 # Measures whatever the two corpora lack. Run it as root, with nothing else running.
 corpus: .venv/.has-corpus
-	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 2 --groups 170
+	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 2 --groups 100
 	$(CALIBRATE) -f benchmarks/corpus/unseen-jobs.yaml -o benchmarks/corpus/unseen.jsonl --cpus 2 --groups 30
 
 model: .venv/.has-dev

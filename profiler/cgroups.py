@@ -18,10 +18,9 @@ class CpuCgroups:
     parent: Path
     isolation: Isolation
 
-    def create(self) -> Path:
-        group = self.parent / f"rlsched-{os.getpid()}-{secrets.token_hex(3)}"
-        group.mkdir()
-        return group
+    def new_path(self) -> Path:
+        """A name for a group. The job's keeper makes it, so that it never exists with nobody to remove it."""
+        return self.parent / f"rlsched-{os.getpid()}-{secrets.token_hex(3)}"
 
     def set_request(self, group: Path, request_cores: float) -> None:
         """Weigh a group as the kubelet weighs a pod with this CPU request."""
@@ -36,7 +35,8 @@ def find_cpu_cgroups(proc: Path = Path("/proc/self")) -> CpuCgroups | None:
         # Moving a process under cgroup v2 also takes the right to write to the common ancestor's list.
         if os.access(place.parent / "cgroup.procs", os.W_OK):
             with suppress(OSError):
-                place.create().rmdir()
+                (trial := place.new_path()).mkdir()
+                trial.rmdir()
                 return place
     return None
 

@@ -8,7 +8,7 @@ import statistics
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -99,9 +99,7 @@ class Bench:
 
     def _start(self, command: Command) -> _Runner:
         with ExitStack() as cleanup:
-            cgroup = self._cgroups.create() if self._cgroups else None
-            if cgroup:
-                cleanup.callback(_remove, cgroup)
+            cgroup = self._cgroups.new_path() if self._cgroups else None
             job = cleanup.enter_context(Job(command, cpus=self._cpus, cgroup=cgroup, read_interval_s=0.01))
             pacer = Pacer(job, self._patience_s)
             warm_up(job, lambda: pacer.solo(1.0), _WARM_UP_S, self._patience_s)
@@ -151,8 +149,3 @@ def _run_together(jobs: list[Job], duration_s: float) -> list[float]:
     for job in jobs:
         job.pause()
     return [job.now_s() - start for job, start in zip(jobs, before, strict=True)]
-
-
-def _remove(cgroup: Path) -> None:
-    with suppress(FileNotFoundError):  # the keeper removes it, unless the job never started
-        cgroup.rmdir()

@@ -1,7 +1,8 @@
 """A small parent for a measured job, which ends the job's whole tree when rlsched lets go of it.
 
 rlsched holds the other end of standard input. That pipe closes however rlsched ends, even by SIGKILL, so
-nothing is left running or paused. As a subreaper, the keeper also inherits descendants that detach.
+nothing is left running or paused. As a subreaper, the keeper also inherits descendants that detach. For the
+same reason, it is the keeper that makes and removes the job's cgroup.
 
 This file runs as a script under `python -I -S`, and so imports only the standard library. It reads one
 line of JSON, and answers `started PID` or `failed REASON`, then `exited STATUS`.
@@ -67,7 +68,9 @@ def main() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # unlike SIG_IGN, a handler is not inherited by the job
-    order = json.loads(sys.stdin.readline())
+    if not (line := sys.stdin.readline()).endswith("\n"):
+        return
+    order = json.loads(line)
     cgroup = Path(order["cgroup"]) if order["cgroup"] else None
 
     def enter() -> None:
@@ -78,6 +81,8 @@ def main() -> None:
             (cgroup / "cgroup.procs").write_text(str(os.getpid()))
 
     try:
+        if cgroup:
+            cgroup.mkdir()
         job = subprocess.Popen(
             order["argv"],
             env=order["env"],

@@ -38,7 +38,7 @@ def test_under_cgroup_v2_groups_are_made_beside_our_own_if_the_cpu_controller_is
     cgroups = find_cpu_cgroups(tmp_path)
     assert bool(cgroups) == found
     if found:
-        group = cgroups.create()
+        (group := cgroups.new_path()).mkdir()
         cgroups.set_request(group, 0.25)
         assert (cgroups.isolation, group.parent, (group / "cpu.weight").read_text()) == (
             "cgroup-v2",

@@ -45,11 +45,21 @@ BOMB = "kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 
         ("just words", "expected a Kubernetes object"),
         ("metadata: {}", "kind: missing"),
         ("kind: !!python/object/apply:os.getcwd []", "not valid YAML"),
-        ("[" * 100_000, "nested deeper"),
+        ("[" * 100_000, "nested deeper|maximum nesting"),  # libyaml's own limit may be met first
+        ("a: " + "[" * 101 + "]" * 101, "nested deeper than the limit of 100"),
         (BOMB, "aliases expand"),
         ("&self [*self]", "aliases expand"),
     ],
-    ids=["syntax", "no object", "no kind", "python tag", "nesting", "alias bomb", "alias loop"],
+    ids=[
+        "syntax",
+        "no object",
+        "no kind",
+        "python tag",
+        "endless nesting",
+        "nesting",
+        "alias bomb",
+        "alias loop",
+    ],
 )
 def test_a_broken_file_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):

@@ -106,7 +106,7 @@ def test_only_thread_settings_are_copied_from_the_environment():
 def test_a_job_that_ends_early_is_profiled_from_what_it_ran():
     spec = measure(toy("--end-after", 5), 12)
     assert spec.steps_per_s == pytest.approx(100, rel=0.12)
-    assert any("ended before" in warning for warning in spec.measurement.warnings)
+    assert any("ended early" in warning for warning in spec.measurement.warnings)
 
 
 def test_a_job_too_short_to_measure_is_refused():

@@ -21,7 +21,7 @@ lint: .venv/.has-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy" $(addprefix -p rlsched.,$(PACKAGES))
-	cd .lint && "$(BIN)/lint-imports" --config ../pyproject.toml --no-cache
+	cd .lint && "$(BIN)/lint-imports" ../pyproject.toml --no-cache --no-logo
 
 # Measures whatever the two corpora lack. Run it as root, with nothing else running.
 corpus: .venv/.has-corpus

@@ -55,6 +55,12 @@ def demand_on(cpus: float, tenant: Tenant) -> Demand:
     )
 
 
+def share_of_demand_met(cpus: float, tenant: Tenant) -> float:
+    """Below 1 on a node with fewer cores than the job used when profiled, which retention does not show."""
+    wanted = demand_on(tenant.traits.profiled_cpus, tenant).cores if tenant.traits else 0.0
+    return cpus / wanted if wanted > cpus else 1.0
+
+
 def _pool_on(cpus: float, traits: Traits, environment_threads: int | None) -> int:
     if traits.heeds_environment and environment_threads:
         return environment_threads

@@ -38,7 +38,8 @@ def limit_cores(spec: PodSpec) -> float | None:
     if spec.resources and spec.resources.limits.get("cpu"):
         return float(spec.resources.limits["cpu"])
     limits = [c.resources.limits.get("cpu", 0) if c.resources else 0 for c in spec.containers]
-    return float(sum(limits)) if all(limits) else None
+    # The first container is taken to be the job, whose limit binds even if a sidecar has none.
+    return float(sum(limits)) if limits[0] else None
 
 
 def resource_problem(spec: PodSpec) -> str | None:

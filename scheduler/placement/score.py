@@ -1,5 +1,7 @@
 """The score: the gain in yield, and two small terms that settle near ties."""
 
+from rlsched.predictor.demand import share_of_demand_met
+
 from .cluster import Cluster
 from .matching import matches, tolerates
 from .outcome import Outlook
@@ -16,6 +18,8 @@ def score_parts(pod: Pod, node: Node, outlook: Outlook, cluster: Cluster) -> dic
     millicores = sum(p.requests.get("cpu") or _NOMINAL_MILLICORES for p in (pod, *residents))
     used = millicores / max(1, node.allocatable.get("cpu", 0))
     parts = {"retention": outlook.prediction.retention, "neighbours": -outlook.neighbours_lose}
+    if (met := share_of_demand_met(node.cpus, cluster.tenant(pod))) < 1:
+        parts["hardware"] = -outlook.prediction.retention * (1 - met)
     if cluster.profile_of(pod):  # it packs safely, and so leaves whole nodes for jobs that need them
         parts["fragmentation"] = -_FRAGMENTATION_WEIGHT * max(0.0, 1 - used)
     else:  # its real use is unknown, so it spreads, as under the default scheduler

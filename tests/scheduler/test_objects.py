@@ -223,3 +223,11 @@ def test_a_pod_becomes_a_command_as_the_kubelet_would_run_it(tmp_path):
     body = pod("p", containers=[main], metadata={"annotations": {"rlsched.io/steps-regex": r"n=(\d+)"}})
     (command,) = read_commands([write(tmp_path / "p.yaml", body)], r"other=(\d+)")
     assert (command.argv, command.steps_regex) == (("train", "run-3", "$(RUN)", "$(NO)"), r"n=(\d+)")
+
+
+@pytest.mark.parametrize(
+    ("limits", "cores"), [(["500m", None], 0.5), (["1", "250m"], 1.25), ([None, "1"], None)]
+)
+def test_a_sidecar_neither_lifts_the_jobs_limit_nor_sets_one(limits, cores):
+    containers = [container(f"c{i}", limits=limit and {"cpu": limit}) for i, limit in enumerate(limits)]
+    assert parse_pod(pod("p", containers=containers), "test").limit_cores == cores

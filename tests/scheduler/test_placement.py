@@ -276,3 +276,12 @@ def test_no_heavy_library_is_loaded_by(module):
     ).stdout.split()
     assert module in loaded
     assert not {"fastapi", "kubernetes", "xgboost", "sklearn", "numpy", "torch"} & set(loaded)
+
+
+def test_a_job_avoids_an_empty_node_that_is_too_small_to_feed_it_unless_its_limit_is_smaller_still():
+    nodes = [node("small", cpu=1), node("large", cpu=8)]
+    assert placed(pod("p", "spinning"), *nodes).node == "large"
+    assert placed(pod("p", "spinning"), nodes[0]).score["hardware"] == pytest.approx(-0.5, abs=0.02)
+    assert placed(pod("p", "busy"), *nodes).node == "small"
+    limited = pod("p", "spinning", containers=[container(limits={"cpu": "500m"})])
+    assert placed(limited, *nodes).node == "small"

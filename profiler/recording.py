@@ -1,6 +1,7 @@
 """Run the alternation of solo slices and probes, and keep what was seen."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -52,6 +53,11 @@ class Recording:
     @property
     def cores(self) -> float:
         return sum(s.usage.cpu_s for s in self.solo) / sum(s.usage.duration_s for s in self.solo)
+
+    @property
+    def rate_spread(self) -> float:
+        slices = [s.slice for s in self.solo]
+        return statistics.pstdev(s.rate for s in slices) / mean_rate(slices)
 
 
 class Recorder:

@@ -37,15 +37,46 @@ def parse_count(text: str) -> float | None:
     return float(re.sub(r"[,_' ]", "", match[1])) * _SCALE[match[2]] if match else None
 
 
+class _RunningTotal:
+    """Sums a count that may start again, and passes over other numbers that the regex happens to match."""
+
+    def __init__(self) -> None:
+        self._previous = self._last = self._reported = -1.0
+        self._before_restarts = 0.0
+        self._abandoned = 0.0  # where the count stood when it last seemed to start again
+        self._rises = self._falls = 0
+
+    def advance(self, count: float) -> float | None:
+        previous, self._previous = self._previous, count
+        self._rises += count > previous
+        self._falls += count < previous
+        if self._falls >= 8 and self._falls * 3 > self._rises:
+            raise InputError(
+                f"the numbers that the steps regex finds go up and down ({previous:g}, then {count:g}):"
+                " its first group must be the running total of steps"
+            )
+        if self._last < self._abandoned / 2 and count >= self._abandoned > 0:  # it had not started again
+            self._before_restarts -= self._abandoned
+            self._abandoned = 0.0
+        elif count <= self._last:
+            if not previous < min(count, self._last / 2):  # a restart shows as a low count that then rises
+                return None
+            self._before_restarts += self._last
+            self._abandoned = self._last
+        self._last = count
+        if (total := self._before_restarts + count) <= self._reported:
+            return None
+        self._reported = total
+        return total
+
+
 class StepCounter:
     """Follows the count in chunks of output, by the user's regex or in Stable-Baselines3's tables."""
 
     def __init__(self, steps_regex: str | None) -> None:
         self._pattern = _SB3_STEPS if steps_regex is None else compile_steps_regex(steps_regex)
         self._unfinished: dict[int, bytes] = {}
-        self._last: float | None = None
-        self._before_restarts = 0.0
-        self._rises = self._falls = 0
+        self._total = _RunningTotal()
         self._not_a_count: str | None = None
         self._tail: deque[str] = deque(maxlen=12)
         # Stable-Baselines3 says whether updates have begun. For other jobs only the rate can tell.
@@ -67,28 +98,18 @@ class StepCounter:
         for line in reversed(lines):
             if (match := self._pattern.search(line)) and match[1] is not None:
                 if (count := parse_count(match[1])) is not None:
-                    return self._advance(count)
+                    return self._total.advance(count)
                 self._not_a_count = match[1][:60]
         return None
-
-    def _advance(self, count: float) -> float | None:
-        if self._last is not None and count <= self._last:
-            self._falls += count < self._last
-            if self._falls >= 8 and self._falls * 3 > self._rises:
-                raise InputError(
-                    f"the numbers that the steps regex finds go up and down ({self._last:g}, then {count:g}):"
-                    " its first group must be the running total of steps"
-                )
-            if count >= self._last / 2:  # a repeated or late line
-                return None
-            self._before_restarts += self._last
-        self._rises += 1
-        self._last = count
-        return self._before_restarts + count
 
     def why_no_steps(self) -> str:
         if self._not_a_count is not None:
             return f"the steps regex matched, but its first group, {self._not_a_count!r}, is not a count"
+        if not self._tail and not any(self._unfinished.values()):
+            return (
+                "its output is silent, redirected or held in a buffer. Stable-Baselines3 needs verbose=1;"
+                " in a pipeline, use `grep --line-buffered` or `stdbuf -oL`"
+            )
         if self._pattern is _SB3_STEPS:
             return (
                 "it printed no Stable-Baselines3 table: pass verbose=1 to the algorithm,"

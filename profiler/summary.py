@@ -31,13 +31,11 @@ def largest_pool(recording: Recording) -> int:
 def summarise(
     recording: Recording, follow_host: bool | None, environment: Mapping[str, str], warnings: Sequence[str]
 ) -> ProfileSpec:
-    slices = [s.slice for s in recording.solo]
     usages = [s.usage for s in recording.solo]
     solo_s = sum(usage.duration_s for usage in usages)
     threads = [thread for usage in usages for thread in usage.threads.values()]
-    rate = mean_rate(slices)
     return ProfileSpec(
-        steps_per_s=_rounded(rate),
+        steps_per_s=_rounded(mean_rate([s.slice for s in recording.solo])),
         cpu=Cpu(
             cores=_rounded(recording.cores),
             queue_wait_cores=_rounded(sum(t.wait_s for t in threads) / solo_s),
@@ -64,7 +62,7 @@ def summarise(
             startup_s=_rounded(recording.startup_s),
             warmup_s=_rounded(max(0.0, recording.steady_from_s - recording.startup_s)),
             solo_s=_rounded(solo_s),
-            rate_spread=_rounded(statistics.pstdev(s.rate for s in slices) / rate),
+            rate_spread=_rounded(recording.rate_spread),
             profiler_cores=_rounded(recording.own_cpu_s / recording.own_wall_s),
             warnings=tuple(warnings),
         ),

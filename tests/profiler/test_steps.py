@@ -73,7 +73,7 @@ def test_a_count_that_starts_again_goes_on_rising_and_a_late_line_is_ignored():
         200,
         None,
         None,
-        210,
+        None,
         220,
     ]
 
@@ -88,3 +88,18 @@ def test_a_number_that_is_no_running_total_is_refused():
 def test_a_bad_regex_is_refused(regex, cause):
     with pytest.raises(InputError, match=cause):
         StepCounter(regex)
+
+
+@given(st.lists(st.lists(st.integers(0, 400), max_size=2), min_size=1, max_size=3))
+def test_small_numbers_on_other_lines_that_match_do_not_add_to_the_total(strays):
+    counter, totals, count = StepCounter(r"step=(\d+)"), [], 0
+    for stray in strays:
+        counts = [count := count + 500 for _ in range(5)]
+        totals += [counter.feed(1, b"step=%d\n" % n) for n in (*counts, *stray)]
+    assert counter.feed(1, b"step=%d\n" % (count + 500)) == count + 500
+    reported = [total for total in totals if total is not None]
+    assert reported == sorted(set(reported))
+
+
+def test_a_job_that_printed_nothing_is_told_of_buffers():
+    assert "--line-buffered" in StepCounter(r"(\d+)").why_no_steps()

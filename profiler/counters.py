@@ -12,6 +12,7 @@ import psutil
 from .job import Job
 
 _SWITCHES = re.compile(rb"\nvoluntary_ctxt_switches:\s+(\d+)\s+nonvoluntary_ctxt_switches:\s+(\d+)")
+_RESIDENT = re.compile(rb"\nVmHWM:\s+(\d+) kB\s+VmRSS:\s+(\d+) kB")
 _GONE = (psutil.Error, OSError)  # any process or thread may end while it is being read
 
 
@@ -113,13 +114,32 @@ def _read(path: str) -> bytes:
         os.close(descriptor)
 
 
-def memory_bytes(processes: list[psutil.Process]) -> int:
-    """Proportional set size, so that pages shared between workers count once."""
-    total = 0
+class MemoryUse(NamedTuple):
+    now_bytes: int
+    peak_bytes: int
+
+
+def memory_use(processes: list[psutil.Process]) -> MemoryUse:
+    """Proportional set size, so that pages shared between workers count once.
+
+    Readings fall on the job's reports, and so always on the same phase of its cycle. The peak therefore adds
+    how far each process is below the kernel's high-water mark for it.
+    """
+    now = given_back = 0
     for process in processes:
         with suppress(*_GONE):
             try:
-                total += process.memory_full_info().pss
+                now += process.memory_full_info().pss
             except psutil.AccessDenied:
-                total += process.memory_info().rss
-    return total
+                now += process.memory_info().rss
+            if marks := _RESIDENT.search(_read(f"/proc/{process.pid}/status")):
+                given_back += 1024 * (int(marks[1]) - int(marks[2]))
+    return MemoryUse(now, now + given_back)
+
+
+def busiest_environment(usage: Usage) -> dict[str, str]:
+    """What the hardest-working process was started with, which a wrapper script may have changed."""
+    with suppress(*_GONE, ValueError):
+        pid, _ = max(usage.threads, key=lambda thread: usage.threads[thread].run_s)
+        return psutil.Process(pid).environ()
+    return {}

@@ -77,7 +77,9 @@ def profile_command(
         api_version="rlsched.io/v1",
         kind="JobProfile",
         metadata=ProfileMetadata(name=command.name),
-        spec=summarise(recording, follow_host, {**os.environ, **command.env}, warnings),
+        spec=summarise(
+            recording, follow_host, {**os.environ, **command.env, **recording.environment}, warnings
+        ),
     )
 
 

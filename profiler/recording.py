@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .counters import Snapshot, Usage, memory_bytes, take_snapshot
+from .counters import MemoryUse, Snapshot, Usage, busiest_environment, memory_use, take_snapshot
 from .job import Job, JobFinished
 from .job_profile import ProbeName
 from .machine import usable_cpus
@@ -45,7 +45,8 @@ class Recording:
     steady_from_steps: float = 0.0
     solo: list[SoloSlice] = field(default_factory=list)
     probes: list[ProbeSlice] = field(default_factory=list)
-    memory: list[tuple[float, int]] = field(default_factory=list)
+    memory: list[tuple[float, MemoryUse]] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict, repr=False)
     own_cpu_s: float = 0.0
     own_wall_s: float = 0.0
     finished_early: bool = False
@@ -93,6 +94,7 @@ class Recorder:
         recording.solo.clear()
         recording.probes.clear()
         last = warm_up(self._job, self._solo, self._duration_s / 10, self._patience_s)
+        recording.environment = busiest_environment(self._latest.usage)
         recording.steady_from_s = self._pacer.mark.at_s - last.duration_s
         recording.steady_from_steps = self._pacer.mark.steps - last.steps
         recording.solo.append(self._latest)
@@ -158,6 +160,6 @@ class Recorder:
     def _sample_memory(self) -> None:
         if (now_s := self._job.now_s()) >= self._memory_due_s:
             before_s = time.process_time()
-            self._recording.memory.append((now_s, memory_bytes(self._snapshot.processes)))
+            self._recording.memory.append((now_s, memory_use(self._snapshot.processes)))
             affordable_s = (time.process_time() - before_s) / _MEMORY_CORES
             self._memory_due_s = now_s + min(affordable_s, self._duration_s / 3)

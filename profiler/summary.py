@@ -89,10 +89,11 @@ def _probe(recording: Recording, name: ProbeName) -> Probe | None:
 
 
 def _memory(recording: Recording) -> Memory:
-    steady = [sample for sample in recording.memory if sample[0] >= recording.steady_from_s]
+    steady = [(at_s, use.now_bytes) for at_s, use in recording.memory if at_s >= recording.steady_from_s]
     growth = statistics.linear_regression(*zip(*steady, strict=True)).slope if len(steady) > 1 else 0.0
     return Memory(
-        peak_bytes=max(size for _, size in recording.memory), growth_bytes_per_s=_rounded(max(0.0, growth))
+        peak_bytes=max(use.peak_bytes for _, use in recording.memory),
+        growth_bytes_per_s=_rounded(max(0.0, growth)),
     )
 
 

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import sys
 
 import pytest
 
@@ -117,3 +118,10 @@ def test_a_job_too_short_to_measure_is_refused():
 def test_a_job_that_hangs_is_reported():
     with pytest.raises(JobError, match="stopped reporting steps"):
         measure(toy("--hang-after", 1), startup_timeout_s=2)
+
+
+def test_memory_that_is_held_only_between_reports_and_a_wrappers_thread_settings_are_seen():
+    job = "import time\nfor n in range(999):\n b'x' * 200_000_000; time.sleep(0.1); print(f'step={n}')"
+    spec = measure(["env", "OMP_NUM_THREADS=3", sys.executable, "-c", job], 2)
+    assert 2e8 < spec.memory.peak_bytes < 2.6e8
+    assert spec.threads.environment["OMP_NUM_THREADS"] == "3"

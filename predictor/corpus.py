@@ -16,7 +16,7 @@ from pydantic import Field
 
 from rlsched.profiler.cgroups import Isolation
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Json, StrPath, read_bytes
+from rlsched.profiler.files import Json, StrPath, naming_failures, read_bytes
 from rlsched.profiler.job_profile import JobProfile, Machine, Ratio
 from rlsched.profiler.schema import ClosedSchema, Count, PositiveAmount
 
@@ -124,12 +124,10 @@ class CorpusWriter:
 
     def _write(self, body: Json) -> None:
         line = json.dumps(body, separators=(",", ":")).encode() + b"\n"
-        try:
+        with naming_failures(self._path, "written"):
             while line:
                 line = line[self._file.write(line) :]
             os.fsync(self._file.fileno())
-        except OSError as error:
-            raise InputError(f"{self._path}: cannot be written: {error.strerror}") from None
 
 
 @contextmanager
@@ -137,10 +135,8 @@ def extend_corpus(path: Path) -> Iterator[CorpusWriter]:
     """Open a corpus to add to it, or begin one."""
     import fcntl  # absent on Windows, where a corpus must still be readable
 
-    try:
+    with naming_failures(path, "written"):
         file = path.open("a+b", buffering=0)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
     with file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

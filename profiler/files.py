@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import secrets
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -44,33 +46,60 @@ class Document:
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """YAML as Kubernetes reads it: a bare date, or a bare `=`, is text."""
 
+    def construct_document(self, node: yaml.Node) -> object:
+        """Helm's output often repeats a key, and the last one wins. A second `kind` would hide an object."""
+        keys = [key for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
+        for key in [key for key in keys if key.value == "kind"][1:]:
+            problem = "a second `kind` in one object: is a `---` missing?"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        return super().construct_document(node)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes whatever Kubernetes would not read as text."""
+
 
 for _tag in ("timestamp", "value"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
+# Go writes and reads 5e-05 as a number, where PyYAML wants a dot and a sign.
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+for _class in (_Loader, _Dumper):
+    _class.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("[yYnN]$"), list("yYnN"))
+
+
+def to_yaml(body: Json) -> str:
+    return yaml.dump(body, Dumper=_Dumper, sort_keys=False)
+
+
+@contextmanager
+def naming_failures(path: StrPath, action: Literal["read", "written"]) -> Iterator[None]:
+    """Even asking whether a path exists can fail, as inside another user's folder."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot be {action}: {error.strerror}") from None
 
 
 def read_documents(paths: Iterable[StrPath]) -> list[Document]:
     """Every object in these files, in order. A folder stands for its manifests, `-` for standard input."""
     documents: list[Document] = []
     for path in map(Path, paths):
-        if path.is_dir():
-            documents += read_documents(sorted(p for p in path.iterdir() if p.suffix in _SUFFIXES))
-        else:
-            documents += parse_documents(
-                read_bytes(path), "standard input" if str(path) == "-" else str(path)
-            )
+        with naming_failures(path, "read"):
+            if path.is_dir():
+                documents += read_documents(sorted(p for p in path.iterdir() if p.suffix in _SUFFIXES))
+                continue
+        documents += parse_documents(read_bytes(path), "standard input" if str(path) == "-" else str(path))
     return documents
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
+    with naming_failures(path, "read"):
         if str(path) == "-":
             data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
         else:
             with path.open("rb") as file:
                 data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
     return data
@@ -139,24 +168,23 @@ def _check_limits(data: bytes, source: str) -> None:
 
 def check_writable(path: Path) -> None:
     """Refuse a hopeless output path before minutes of measuring are spent on it."""
-    folder = path.resolve().parent
-    if path.is_dir():
-        raise InputError(f"{path}: cannot be written: it is a folder")
-    if not folder.is_dir():
-        raise InputError(f"{path}: cannot be written: the folder {folder} does not exist")
-    if not os.access(path if _is_stream(path) else folder, os.W_OK):
-        raise InputError(f"{path}: cannot be written: permission denied")
+    with naming_failures(path, "written"):
+        folder = path.resolve().parent
+        if path.is_dir():
+            raise InputError(f"{path}: cannot be written: it is a folder")
+        if not folder.is_dir():
+            raise InputError(f"{path}: cannot be written: the folder {folder} does not exist")
+        if not os.access(path if _is_stream(path) else folder, os.W_OK):
+            raise InputError(f"{path}: cannot be written: permission denied")
 
 
 def write_whole(path: Path, data: bytes) -> None:
     """Replace `path` in one step, so that a failure leaves the earlier file as it was."""
-    try:
+    with naming_failures(path, "written"):
         if _is_stream(path):
             path.write_bytes(data)
         else:
             _replace(path.resolve(), data)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
 
 
 def _is_stream(path: Path) -> bool:

@@ -7,11 +7,10 @@ import json
 from pathlib import Path
 from typing import Annotated, Literal
 
-import yaml
 from pydantic import Field
 
 from .errors import InputError
-from .files import StrPath, read_documents, write_whole
+from .files import StrPath, read_documents, to_yaml, write_whole
 from .schema import Amount, ClosedSchema, Count, Name, PositiveAmount, Schema
 
 THREAD_COUNT_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS")  # in the order that PyTorch heeds them
@@ -119,7 +118,7 @@ class JobProfile(Schema):
         if path.suffix == ".json":
             text = json.dumps(self.to_dict(), indent=2) + "\n"
         else:
-            text = yaml.safe_dump(self.to_dict(), sort_keys=False)
+            text = to_yaml(self.to_dict())
         write_whole(path, text.encode())
 
 

@@ -93,8 +93,8 @@ def _warnings(recording: Recording, never_learned: bool, follow_host: bool | Non
         " Raise --startup-timeout, or lower learning_starts.": never_learned,
         "The job waited for a CPU although it had cores enough, so other work or a CPU limit held it back."
         " Profile it again on a quiet machine.": crowded,
-        "Its rate varied by more than half between slices. Check that the steps regex matches only the running"
-        " total, or raise --duration.": recording.rate_spread > 0.5,
+        "Its rate varied by more than half between slices. Check that the steps regex matches only the"
+        " running total, or raise --duration.": recording.rate_spread > 0.5,
         "Whether its threads follow the host's core count is unknown, so they are taken as fixed."
         " Set OMP_NUM_THREADS in the pod to be sure.": follow_host is None,
         "There was time for only one probe, or none, so predictions will be less sure."

@@ -64,7 +64,9 @@ class ClosedSchema(Schema):
 
 def _describe(error: ValidationError) -> str:
     causes = []
-    for problem in error.errors(include_url=False)[:3]:
+    problems = error.errors(include_url=False)
+    # A list whose only item is broken is also reported as empty.
+    for problem in [p for p in problems if p["type"] != "too_short" or not p["input"]][:3]:
         field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
         found = f", found {reprlib.repr(problem['input'])}"
         cause = {

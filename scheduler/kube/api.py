@@ -14,7 +14,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Json, StrPath
+from rlsched.profiler.files import Json, StrPath, naming_failures
 
 _CONNECT_S = 5.0
 _PAGE_SIZE = 500
@@ -42,10 +42,11 @@ class Api:
     def connect(cls, kubeconfig: StrPath | None) -> Self | None:
         """By this kubeconfig; else as kubectl would, or from inside a pod. None if there is no cluster."""
         usual = os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser()
-        if kubeconfig is None and any(Path(part).is_file() for part in str(usual).split(os.pathsep)):
-            kubeconfig = usual
-        elif kubeconfig is not None and not Path(kubeconfig).is_file():
-            raise InputError(f"{kubeconfig}: cannot be read: no such file")
+        with naming_failures(kubeconfig or usual, "read"):
+            if kubeconfig is None and any(Path(part).is_file() for part in str(usual).split(os.pathsep)):
+                kubeconfig = usual
+            elif kubeconfig is not None and not Path(kubeconfig).is_file():
+                raise InputError(f"{kubeconfig}: cannot be read: no such file")
         if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
             return None
 

@@ -132,3 +132,22 @@ def test_scheduler_config_points_at_the_extender(url):
         False,
         100,
     )
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ("predict", "{}", "--cpus", "2"),
+        ("profile", "-o", "{}", "--", "true"),
+        ("serve", "--kubeconfig", "{}"),
+        ("train", "-o", "{}"),
+    ],
+    ids=lambda args: args[0],
+)
+def test_a_path_that_cannot_even_be_looked_up_is_bad_input(args):
+    done = rlsched(*(arg.format("x" * 300) for arg in args))
+    assert (done.returncode, "File name too long" in done.stderr, "Traceback" in done.stderr) == (
+        2,
+        True,
+        False,
+    )

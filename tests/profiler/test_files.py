@@ -42,6 +42,7 @@ BOMB = "kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 
     ("text", "cause"),
     [
         ("kind: Pod\n  spec: [", "f: line 2: not valid YAML"),
+        ("kind: Pod\nspec: {}\nkind: Pod\n", "f: line 3: .* is a `---` missing"),
         ("just words", "expected a Kubernetes object"),
         ("metadata: {}", "kind: missing"),
         ("kind: !!python/object/apply:os.getcwd []", "not valid YAML"),
@@ -52,6 +53,7 @@ BOMB = "kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 
     ],
     ids=[
         "syntax",
+        "no separator",
         "no object",
         "no kind",
         "python tag",
@@ -129,3 +131,14 @@ def test_the_crd_and_the_parser_state_one_schema():
     crd = yaml.safe_load((ROOT / "manifests" / "rlsched" / "crds" / "jobprofiles.yaml").read_text())
     served = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert outline(served["properties"]["spec"]) == outline(parser["properties"]["spec"])
+
+
+def test_numbers_are_read_as_kubectl_prints_them():
+    (document,) = parse_documents(b"kind: X\nvalues: [5e-05, 1e+06, 1.5e3, '1e3', 1e, 1e3x]", "f")
+    assert document.body["values"] == [0.00005, 1_000_000, 1500, "1e3", "1e", "1e3x"]
+
+
+@pytest.mark.parametrize("name", ["1e-3", "y"])
+def test_a_name_that_kubernetes_would_not_read_as_text_is_saved_in_quotes(tmp_path, name):
+    JobProfile.parse(profile(name, "busy"), "test").save(tmp_path / "p.yaml")
+    assert f"name: '{name}'" in (tmp_path / "p.yaml").read_text()

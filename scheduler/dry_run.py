@@ -18,7 +18,7 @@ from .kube.watch import list_once
 from .ledger import Ledger
 from .objects.nodes import parse_node
 from .objects.pods import to_pod
-from .objects.workloads import UNSUPPORTED_KINDS, WORKLOAD_KINDS, read_workloads
+from .objects.workloads import WORKLOAD_KINDS, passed_over, read_workloads
 from .placement.cluster import Cluster, KnownProfile
 from .placement.decide import decide, describe_bound
 from .placement.explain import Placement, explain
@@ -49,8 +49,8 @@ def place(
         if (api := Api.connect(kubeconfig)) is None:
             raise InputError("no cluster to place on: give --cluster FILE or --kubeconfig FILE")
         list_once(api, ledger)
-    for kind in sorted({document.kind for document in documents}.intersection(UNSUPPORTED_KINDS)):
-        warnings.warn(f"pods of the kind {kind} are not placed: give them as Pods or Jobs", stacklevel=2)
+    for warning in passed_over(documents):
+        warnings.warn(warning, stacklevel=2)
     return place_documents(documents, ledger.snapshot(), ledger.predictor)
 
 
@@ -106,10 +106,11 @@ def _pods(documents: Sequence[Document]) -> list[Pod]:
         template = to_pod(workload.template)
         if template.problem:
             raise InputError(workload.where + template.problem)
+        notes = (*template.notes, *workload.notes)
         if unchecked := template.left_to_kube_scheduler:
-            note = f"not checked in a dry run, though kube-scheduler will: {', '.join(unchecked)}"
-            template = replace(template, notes=(*template.notes, note))
-        pods += [replace(template, namespace=workload.namespace, name=name) for name in workload.pod_names]
+            notes += (f"not checked in a dry run, though kube-scheduler will: {', '.join(unchecked)}",)
+        template = replace(template, namespace=workload.namespace, notes=notes)
+        pods += [replace(template, name=name) for name in workload.pod_names]
     return pods
 
 

@@ -46,6 +46,8 @@ def resource_problem(spec: PodSpec) -> str | None:
     """What the API server would refuse in these containers' resources."""
     for kind, containers in (("containers", spec.containers), ("initContainers", spec.init_containers)):
         for index, container in enumerate(containers):
+            if container.resources and (stray := set(container.resources.model_extra or ()) - {"claims"}):
+                return f"{kind}[{index}].resources.{min(stray)}: unknown field: expected requests or limits"
             limits = container.resources.limits if container.resources else {}
             for name, amount in declared_requests(container.resources).items():
                 if amount > limits.get(name, amount):

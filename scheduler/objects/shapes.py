@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from rlsched.profiler.schema import Schema
 
@@ -42,6 +42,8 @@ def _no_metadata() -> Metadata:
 
 
 class ResourceSpec(Schema):
+    model_config = ConfigDict(extra="allow")  # kept, so that a misspelt key in a manifest can be named
+
     requests: Quantities
     limits: Quantities
 

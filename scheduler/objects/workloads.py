@@ -12,8 +12,9 @@ from .shapes import Metadata, PodObject, WorkloadObject
 
 MAX_PODS = 10_000
 WORKLOAD_KINDS = ("Pod", "Job", "Deployment", "ReplicaSet", "StatefulSet")
+_BY_LOWER_CASE = {kind.lower(): kind for kind in (*WORKLOAD_KINDS, "Node", "JobProfile")}
 # These start pods too, so passing over them in silence would mislead.
-UNSUPPORTED_KINDS = (
+_UNSUPPORTED_KINDS = (
     "CronJob",
     "DaemonSet",
     "JobSet",
@@ -33,9 +34,13 @@ class Workload:
     namespace: str
     pod_names: tuple[str, ...]
     where: str  # how a message names the template, ready for a field to follow
+    notes: tuple[str, ...]
 
 
 def read_workloads(documents: Sequence[Document]) -> list[Workload]:
+    for document in documents:
+        if (meant := _BY_LOWER_CASE.get(document.kind.lower(), document.kind)) != document.kind:
+            raise InputError(f"{document.where}: kind: should be written {meant}")
     parsed = [(d, *_parse(d)) for d in documents if d.kind in WORKLOAD_KINDS]
     # `kubectl get all` lists a Deployment, its ReplicaSet and its pods. Only the pods are counted.
     owners = {(o.kind, m.namespace, o.name) for _, m, _, _ in parsed for o in m.owner_references}
@@ -61,8 +66,19 @@ def read_workloads(documents: Sequence[Document]) -> list[Workload]:
         where = f"{document.where}: " + ("" if document.kind == "Pod" else "spec.template.")
         if problem := resource_problem(template.spec):
             raise InputError(f"{where}spec.{problem}")
-        workloads.append(Workload(template, namespace, names, where))
+        notes = tuple(
+            f"the annotation {key} has no effect on a {document.kind}: it belongs in spec.template.metadata"
+            for key in metadata.annotations
+            if key.startswith("rlsched.io/") and key not in template.metadata.annotations
+        )
+        workloads.append(Workload(template, namespace, names, where, notes))
     return workloads
+
+
+def passed_over(documents: Sequence[Document]) -> list[str]:
+    """A warning for each kind that would start pods, but cannot be expanded."""
+    kinds = sorted({document.kind for document in documents}.intersection(_UNSUPPORTED_KINDS))
+    return [f"pods of the kind {kind} are not placed: give them as Pods or Jobs" for kind in kinds]
 
 
 def _parse(document: Document) -> tuple[Metadata, PodObject, int]:

@@ -21,6 +21,7 @@ from rlsched.profiler.schema import ClosedSchema, Schema
 
 from ..dry_run import place_documents
 from ..ledger import Ledger
+from ..objects.workloads import passed_over
 from ..placement.explain import Placement
 from .backend import Backend
 from .extender import Extender
@@ -137,12 +138,17 @@ def _add_rest(app: FastAPI, ledger: Ledger, backend: Backend, model: Model | Non
         if cause := backend.why_not_ready():
             raise HTTPException(503, cause)
 
-        def work(body: bytes) -> Placements:
-            return Placements(
-                place_documents(parse_documents(body, _BODY), ledger.snapshot(), ledger.predictor)
-            )
+        warnings: list[str] = []
 
-        return await serve("placements", request, work)
+        def work(body: bytes) -> Placements:
+            documents = parse_documents(body, _BODY)
+            warnings.extend(passed_over(documents))
+            return Placements(place_documents(documents, ledger.snapshot(), ledger.predictor))
+
+        response = await serve("placements", request, work)
+        for warning in warnings:  # as the Kubernetes API gives them
+            response.headers.append("Warning", f'299 - "{warning}"')
+        return response
 
     @app.post(
         "/v1/predictions",

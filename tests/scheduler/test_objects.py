@@ -231,3 +231,27 @@ def test_a_pod_becomes_a_command_as_the_kubelet_would_run_it(tmp_path):
 def test_a_sidecar_neither_lifts_the_jobs_limit_nor_sets_one(limits, cores):
     containers = [container(f"c{i}", limits=limit and {"cpu": limit}) for i, limit in enumerate(limits)]
     assert parse_pod(pod("p", containers=containers), "test").limit_cores == cores
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        (pod("p", containers=[{"resources": {"request": {"cpu": 9}}}]), r"resources.request: unknown field"),
+        (pod("p") | {"kind": "pod"}, "kind: should be written Pod"),
+        (
+            pod("p", containers=[container(memory="4GB")]),
+            r"^(?!.*must not be empty).*'4GB' is not a quantity",
+        ),
+        (pod("p", containers=[]), "spec.containers: must not be empty"),
+    ],
+)
+def test_a_slip_that_would_change_the_answer_is_named(broken, cause):
+    with pytest.raises(InputError, match=cause):
+        place(pod("sound"), broken, cluster=node("a"))
+
+
+def test_an_annotation_on_a_job_and_not_on_its_pods_gets_a_note():
+    job = workload("Job", "j", pod("p"))
+    job["metadata"]["annotations"] = {"rlsched.io/profile": "sac"}
+    (placement,) = place(job, cluster=node("a"))
+    assert any("belongs in spec.template.metadata" in reason for reason in placement.reasons)

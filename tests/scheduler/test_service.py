@@ -177,3 +177,9 @@ def test_the_openapi_document_covers_every_route_and_its_references_resolve(clie
     references = set(re.findall(r'"\$ref":"#/components/schemas/(\w+)"', answer.text))
     assert {"JobProfile", "Placement"} <= references <= set(answer.json()["components"]["schemas"])
     assert client.get("/docs").status_code == 200
+
+
+def test_rest_says_which_kinds_it_left_out(client):
+    answer = client.post("/v1/placements", json={"kind": "List", "items": [pod("p"), {"kind": "RayJob"}]})
+    assert len(answer.json()["placements"]) == 1
+    assert "kind RayJob are not placed" in answer.headers["Warning"]

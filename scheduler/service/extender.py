@@ -92,6 +92,7 @@ class Extender:
     def preempt(self, args: PreemptionArgs) -> Json:
         """Drop the nodes that we would reject even with their victims gone, so that nobody dies in vain."""
         kept: Json = {}
+        rules: set[str] = set()
         try:
             pod = _sound_pod(args.pod)
         except InputError:
@@ -102,11 +103,16 @@ class Extender:
                 pod.identity,
                 *(other for other in self._ledger.identities_on(node) if other[2] in uids),
             }
-            if self._ledger.decide_without(pod, [node], absent).options:
+            decision = self._ledger.decide_without(pod, [node], absent)
+            rules.update(rejection.rule for rejection in decision.rejections.values())
+            if decision.options:
                 kept[node] = {
                     "Pods": [{"UID": uid} for uid in uids],
                     "NumPDBViolations": victims.num_pdb_violations,
                 }
+        if rules and not kept:
+            message = f"no pod is preempted, since even with the victims gone: {'; '.join(sorted(rules))}"
+            self._warn_once(pod, "PreemptionRefused", message)
         return {"NodeNameToMetaVictims": kept}
 
     def _claim(self, identity: Identity, node: str) -> Hold | None:

@@ -112,6 +112,10 @@ def test_nobody_is_preempted_for_a_node_that_we_would_reject_anyway(cluster, ser
     service.wait_for(nodes=1, pods=2, profiles=4)
     cluster.create(ours("spinner", "spinning", cpu="200m", priorityClassName="high"))
     eventually(lambda: cluster.why_pending("spinner"))
+    (event,) = eventually(
+        lambda: [e for e in cluster.get("Event")["items"] if e["reason"] == "PreemptionRefused"]
+    )
+    assert "below its floor" in event["message"]
     time.sleep(2)
     assert "deletionTimestamp" not in cluster.get("Pod", "victim")["metadata"]
 

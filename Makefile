@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 PACKAGES := cli scheduler predictor profiler
-CALIBRATE := rlsched calibrate --steps-regex 'steps=(\d+)' --duration 30
+CALIBRATE := rlsched calibrate --steps-regex 'steps=(\d+)' --duration 30 --startup-timeout 120
 
 .PHONY: demo test test-long lint corpus model
 
@@ -25,7 +25,8 @@ lint: .venv/.has-dev
 
 # Measures whatever the two corpora lack. Run it as root, with nothing else running.
 corpus: .venv/.has-corpus
-	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 2 --groups 100
+	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 2 --groups 620
+	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 1 --groups 180
 	$(CALIBRATE) -f benchmarks/corpus/unseen-jobs.yaml -o benchmarks/corpus/unseen.jsonl --cpus 2 --groups 30
 
 model: .venv/.has-dev

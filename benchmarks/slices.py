@@ -1,4 +1,4 @@
-"""How far calibration's one-second slices agree with a repeat, and with longer ones.
+"""How far calibration's half-second slices agree with a repeat, and with longer ones.
 
 Run it from the repository's root, as root, with the `corpus` extra installed and nothing else running.
 """
@@ -6,7 +6,7 @@ Run it from the repository's root, as root, with the `corpus` extra installed an
 from statistics import mean
 
 from rlsched.profiler.cgroups import find_cpu_cgroups
-from rlsched.profiler.colocation import Bench
+from rlsched.profiler.colocation import Bench, Entrant
 from rlsched.scheduler.objects.commands import read_commands
 
 GROUPS = (
@@ -22,8 +22,8 @@ if __name__ == "__main__":
     with Bench(2, find_cpu_cgroups(), patience_s=120) as bench:
         print("first  repeat  6 s slices  job (group)")
         for names in GROUPS:
-            group, requests = [jobs[name] for name in names], [1.0] * len(names)
-            runs = [bench.measure(group, requests, rounds=6, together_s=length) for length in (1, 1, 6)]
+            group = [Entrant(jobs[name]) for name in names]
+            runs = [bench.measure(group, 12, together_s=length).outcomes for length in (0.5, 0.5, 6)]
             for name, *outcomes in zip(names, *runs, strict=True):
                 first, repeat, long = (outcome.retention for outcome in outcomes)
                 rows.append((abs(first - repeat), abs(first - long)))

@@ -83,7 +83,7 @@ def calibrate(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The corpus to begin or resume.")],
     groups: Annotated[int, Option(min=0, help="How many groups the corpus should have at this size.")] = 100,
     cpus: Annotated[int | None, Option(min=1, help="The node's size.", show_default="every CPU")] = None,
-    rounds: Annotated[int, Option(min=1, help="Shared slices for each group. More give less noise.")] = 6,
+    rounds: Annotated[int, Option(min=1, help="Shared slices for each group. More give less noise.")] = 12,
     steps_regex: StepsRegex = None,
     duration: Annotated[float, Option(metavar="SECONDS", help="For each job's solo profile.")] = 60,
     startup_timeout: StartupTimeout = None,

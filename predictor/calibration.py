@@ -2,45 +2,21 @@
 
 import hashlib
 import json
-import random
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 
-from rlsched.profiler.cgroups import find_cpu_cgroups
-from rlsched.profiler.colocation import Bench
+from rlsched.profiler.cgroups import Isolation, find_cpu_cgroups
+from rlsched.profiler.colocation import Bench, Entrant, Result
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.job import Command
 from rlsched.profiler.machine import describe_machine
 from rlsched.profiler.measure import DEFAULT_DURATION_S, default_patience_s, profile_command
 
 from .corpus import Corpus, CorpusWriter, Group, JobRecord, Member, extend_corpus
-
-Seats = tuple[tuple[str, float], ...]  # each member's job and CPU request
-_REQUESTS_CORES = (0.1, 0.25, 0.5, 1.0, 2.0)
-_UNEQUAL_SHARE = 0.3
-
-
-def plan_groups(names: Sequence[str], cpus: int, seed: int) -> Iterator[Seats]:
-    """An endless, repeatable series, so that asking for more groups extends a corpus.
-
-    Groups have from one job for each CPU to two, which spans light load and overload on any size of node.
-    Some hold a job twice, as a sweep of seeds does, and some have unequal requests.
-    """
-    rng = random.Random(f"{seed}/{cpus}")
-    deck: list[str] = []
-    while True:
-        size = max(2, round(cpus * (1 + rng.random() ** 1.6)) + (cpus == 1 and rng.random() < 0.3))
-        while len(deck) < size:  # dealt from shuffled decks, every job appears equally often
-            deck += rng.sample(sorted(names), len(names))
-        jobs, deck = deck[:size], deck[size:]
-        if rng.random() < 0.1:
-            jobs[-1] = jobs[0]
-        unequal = rng.random() < _UNEQUAL_SHARE
-        yield tuple(sorted((job, rng.choice(_REQUESTS_CORES) if unequal else 1.0) for job in jobs))
+from .plan import Seat, plan_trials
 
 
 def calibrate(
@@ -57,8 +33,7 @@ def calibrate(
 ) -> Corpus:
     """Measure whatever the corpus at `path` still lacks of this plan."""
     by_name = {command.name: command for command in commands}
-    machine = describe_machine()
-    cpus = cpus or machine.cpus
+    cpus = cpus or describe_machine().cpus
     patience_s = startup_timeout_s or default_patience_s(DEFAULT_DURATION_S)
     with Bench(cpus, find_cpu_cgroups(), patience_s) as bench, extend_corpus(path) as writer:
         if bench.isolation == "none":
@@ -70,41 +45,42 @@ def calibrate(
         _check_unchanged(commands, writer.corpus, path)
         _profile_missing(commands, writer, profile_duration_s, patience_s, on_progress)
         done = Counter(
-            tuple((m.job, m.request_cores) for m in group.members)
+            tuple(Seat(m.job, m.request_cores, m.limit_cores) for m in group.members)
             for group in writer.corpus.groups
             if (group.cpus, group.isolation) == (cpus, bench.isolation)
         )
-        for index, seats in enumerate(islice(plan_groups(list(by_name), cpus, seed), groups)):
+        for number, seats, cast in plan_trials(list(by_name), cpus, groups, seed):
             if bench.isolation == "none":
-                seats = tuple((job, 1.0) for job, _ in seats)
+                seats = tuple(Seat(seat.job) for seat in seats)
             if done[seats]:
                 done[seats] -= 1
                 continue
-            on_progress(f"group {index + 1} of {groups}", index / groups)
-            outcomes = bench.measure(
-                [by_name[job] for job, _ in seats], [cores for _, cores in seats], rounds
-            )
-            members = tuple(
-                Member(
-                    job=job,
-                    request_cores=cores,
-                    retention=round(outcome.retention, 4),
-                    solo_steps_per_s=float(f"{outcome.solo_steps_per_s:.4g}"),
-                )
-                for (job, cores), outcome in zip(seats, outcomes, strict=True)
-            )
-            taken_at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-            writer.append(
-                Group(
-                    cpus=cpus,
-                    isolation=bench.isolation,
-                    rounds=rounds,
-                    members=members,
-                    machine=machine,
-                    taken_at=taken_at,
-                )
-            )
+            on_progress(f"group {number} of {groups}", (number - 1) / groups)
+            bench.keep_only(cast)
+            entrants = [Entrant(by_name[job], request, limit) for job, request, limit in seats]
+            writer.append(_as_group(entrants, bench.measure(entrants, rounds), cpus, bench.isolation))
         return writer.corpus
+
+
+def _as_group(entrants: Sequence[Entrant], result: Result, cpus: int, isolation: Isolation) -> Group:
+    return Group(
+        cpus=cpus,
+        isolation=isolation,
+        rounds=result.rounds,
+        members=tuple(
+            Member(
+                job=entrant.command.name,
+                request_cores=entrant.request_cores,
+                limit_cores=entrant.limit_cores,
+                retention=round(outcome.retention, 4),
+                solo_steps_per_s=float(f"{outcome.solo_steps_per_s:.4g}"),
+            )
+            for entrant, outcome in zip(entrants, result.outcomes, strict=True)
+        ),
+        machine=describe_machine(),
+        libraries=result.libraries,
+        taken_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+    )
 
 
 def _check_unchanged(commands: Sequence[Command], corpus: Corpus, path: Path) -> None:

@@ -34,6 +34,7 @@ class JobRecord(ClosedSchema):
 class Member(ClosedSchema):
     job: str
     request_cores: PositiveAmount
+    limit_cores: PositiveAmount | None = None
     retention: Ratio
     solo_steps_per_s: PositiveAmount
 
@@ -45,6 +46,7 @@ class Group(ClosedSchema):
     rounds: Count
     members: Annotated[tuple[Member, ...], Field(min_length=1)]
     machine: Machine
+    libraries: dict[str, str] = Field(default_factory=dict)
     taken_at: str
 
 

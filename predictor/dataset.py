@@ -42,7 +42,8 @@ class Dataset:
         digests: dict[str, set[str]] = {}
         for number, (corpus, group) in enumerate(groups):
             tenants = (
-                Tenant(Traits.of(corpus.jobs[m.job].profile.spec), m.request_cores) for m in group.members
+                Tenant(Traits.of(corpus.jobs[m.job].profile.spec), m.request_cores, m.limit_cores)
+                for m in group.members
             )
             rows += situations(Mix(group.cpus, tuple(tenants)))
             for member in group.members:

@@ -1,4 +1,4 @@
-"""CPU cgroups of our own, so that measured jobs share a machine as pods do. Only the CPU weight is set."""
+"""CPU cgroups of our own, so that measured jobs share a machine as pods do. Only CPU settings are made."""
 
 import os
 import secrets
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 Isolation = Literal["cgroup-v1", "cgroup-v2", "none"]
+PERIOD_US = 100_000  # the kubelet's
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class CpuCgroups:
             (group / "cpu.shares").write_text(str(min(262144, max(2, round(request_cores * 1024)))))
         else:
             (group / "cpu.weight").write_text(str(min(10000, max(1, round(request_cores * 100)))))
+
+    def set_limit(self, group: Path, limit_cores: float | None) -> None:
+        quota_us = limit_cores and max(1000, round(limit_cores * PERIOD_US))
+        if self.isolation == "cgroup-v1":
+            (group / "cpu.cfs_period_us").write_text(str(PERIOD_US))
+            (group / "cpu.cfs_quota_us").write_text(str(quota_us or -1))
+        else:
+            (group / "cpu.max").write_text(f"{quota_us or 'max'} {PERIOD_US}")
 
 
 def find_cpu_cgroups(proc: Path = Path("/proc/self")) -> CpuCgroups | None:

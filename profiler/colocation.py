@@ -4,10 +4,11 @@ A machine's speed drifts within seconds, so a shared rate is never compared with
 before. Every job is started once and paused; short solo slices then alternate with slices of the whole group.
 """
 
+import math
 import statistics
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,23 +16,42 @@ from typing import Self
 
 import psutil
 
-from .cgroups import CpuCgroups, Isolation
+from .cgroups import PERIOD_US, CpuCgroups, Isolation
 from .errors import InputError
 from .job import Command, Job, JobFinished
+from .libraries import library_versions
 from .machine import usable_cpus
 from .pace import Pacer, Slice, mean_rate, retention
 from .warm_up import warm_up
 
-_SOLO_S = 0.25
-_TOGETHER_S = 1.0
+# A shared machine's cores change speed within about a second. In the same time, many short slices therefore
+# give half the noise of a few long ones. They cannot be shorter still, since each begins with a transient.
+_SOLO_S = 0.12
+_TOGETHER_S = 0.5
+# A job with a CPU limit wakes from a pause with a full quota, so its slices must span many periods.
+_LIMITED_STRETCH = 4
 _WARM_UP_S = 3.0
 _FREE_MEMORY_SHARE = 0.25  # below this, paused jobs that the present group does not need are ended
+
+
+@dataclass(frozen=True)
+class Entrant:
+    command: Command
+    request_cores: float = 1.0
+    limit_cores: float | None = None
 
 
 @dataclass(frozen=True)
 class Outcome:
     retention: float
     solo_steps_per_s: float
+
+
+@dataclass(frozen=True)
+class Result:
+    outcomes: list[Outcome]
+    rounds: int
+    libraries: dict[str, str]
 
 
 @dataclass
@@ -42,6 +62,8 @@ class _Runner:
     cgroup: Path | None
     cleanup: ExitStack
     slice_s: float
+    libraries: dict[str, str]
+    limited: bool = False
 
 
 class Bench:
@@ -66,26 +88,34 @@ class Bench:
     def __exit__(self, *_: object) -> None:
         self._end(list(self._runners))
 
-    def measure(
-        self,
-        commands: Sequence[Command],
-        requests_cores: Sequence[float],
-        rounds: int,
-        together_s: float = _TOGETHER_S,
-    ) -> list[Outcome]:
-        names = [command.name for command in commands]
+    def measure(self, entrants: Sequence[Entrant], rounds: int, together_s: float = _TOGETHER_S) -> Result:
+        names = [entrant.command.name for entrant in entrants]
         keys = [(name, names[:index].count(name)) for index, name in enumerate(names)]
-        for _ in range(1 + len(commands)):
+        if any(entrant.limit_cores for entrant in entrants):
+            rounds, together_s = math.ceil(rounds / _LIMITED_STRETCH), together_s * _LIMITED_STRETCH
+        for _ in range(1 + len(entrants)):
             try:
-                runners = [self._runner(key, c, keys) for key, c in zip(keys, commands, strict=True)]
-                for runner, request in zip(runners, requests_cores, strict=True):
-                    runner.pacer.job.find_process_groups()
-                    if self._cgroups and runner.cgroup:
-                        self._cgroups.set_request(runner.cgroup, request)
-                return _alternate(runners, rounds, together_s)
+                runners = [self._runner(key, e.command, keys) for key, e in zip(keys, entrants, strict=True)]
+                for runner, entrant in zip(runners, entrants, strict=True):
+                    self._prepare(runner, entrant)
+                libraries = {name: version for r in runners for name, version in r.libraries.items()}
+                return Result(
+                    _alternate(runners, rounds, together_s), rounds, dict(sorted(libraries.items()))
+                )
             except JobFinished:
                 self._end(keys)
         raise InputError(f"one of {', '.join(names)} ends too soon to be measured: give it more steps to run")
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """End the paused jobs that are not among these."""
+        self._end([key for key in self._runners if key[0] not in names])
+
+    def _prepare(self, runner: _Runner, entrant: Entrant) -> None:
+        runner.pacer.job.find_process_groups()
+        if self._cgroups and runner.cgroup:
+            self._cgroups.set_request(runner.cgroup, entrant.request_cores)
+            self._cgroups.set_limit(runner.cgroup, entrant.limit_cores)
+            runner.limited = entrant.limit_cores is not None
 
     def _runner(self, key: tuple[str, int], command: Command, needed: list[tuple[str, int]]) -> _Runner:
         if key not in self._runners:
@@ -106,7 +136,7 @@ class Bench:
             job.find_process_groups()
             slice_s = statistics.median(pacer.solo(0.05).duration_s for _ in range(3))
             job.pause()
-            return _Runner(pacer, cgroup, cleanup.pop_all(), slice_s)
+            return _Runner(pacer, cgroup, cleanup.pop_all(), slice_s, library_versions(job.processes()))
 
     def _end(self, keys: list[tuple[str, int]]) -> None:
         with ExitStack() as stack:
@@ -117,6 +147,7 @@ class Bench:
 
 def _alternate(runners: list[_Runner], rounds: int, together_s: float) -> list[Outcome]:
     together_s = max(together_s, 2 * max(runner.slice_s for runner in runners))
+    solo_s = _SOLO_S * (_LIMITED_STRETCH if any(runner.limited for runner in runners) else 1)
     pacers = [runner.pacer for runner in runners]
     solo: list[list[Slice]] = [[] for _ in pacers]
     shared: list[list[Slice]] = [[] for _ in pacers]
@@ -124,13 +155,16 @@ def _alternate(runners: list[_Runner], rounds: int, together_s: float) -> list[O
     for turn in range(rounds + 1):
         if turn:
             shared_s = _run_together([pacer.job for pacer in pacers], together_s)
-        for index, pacer in enumerate(pacers):
+        for index, runner in enumerate(runners):
+            pacer = runner.pacer
             pacer.job.resume()
             pacer.job.read()  # what it printed before the pause would be given the wrong time
             piece = pacer.close(pacer.finish(0, learn_cycle=False), shared_s[index])
             if turn:
                 shared[index].append(piece)
-            solo[index].append(pacer.solo(_SOLO_S))
+            if runner.limited:
+                pacer.solo(PERIOD_US / 1e6)  # spends the quota that it woke with
+            solo[index].append(pacer.solo(solo_s))
             pacer.job.pause()
     rates = [mean_rate(slices) for slices in solo]
     return [Outcome(retention(slices, rate), rate) for slices, rate in zip(shared, rates, strict=True)]

@@ -2,13 +2,13 @@
 
 import argparse
 import multiprocessing
-import time
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from common import report_all
 from numpy.typing import NDArray
 
 
@@ -82,12 +82,7 @@ def main() -> None:
     algorithms = {"q-learning": q_learning, "evolution": evolution, "reinforce": reinforce}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("algorithm", choices=algorithms)
-    total, due = 0, 0.0
-    for steps in algorithms[parser.parse_args().algorithm]():
-        total += steps
-        if (now := time.monotonic()) >= due:
-            due = now + 0.02
-            print(f"steps={total}")
+    report_all(algorithms[parser.parse_args().algorithm]())
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 import signal
-from itertools import islice
 
 import pytest
 
-from rlsched.predictor.calibration import plan_groups
 from rlsched.predictor.corpus import DEFAULT_CORPUS, extend_corpus, read_corpus
+from rlsched.predictor.plan import plan_trials
 from rlsched.profiler import InputError
 from tests.support.objects import pod, shipped_corpus, write
 from tests.support.processes import RLSCHED, STEPS, eventually, rlsched, running, toy
@@ -13,7 +12,7 @@ from tests.support.processes import RLSCHED, STEPS, eventually, rlsched, running
 def test_calibration_resumes_after_a_kill_and_measures_nothing_twice(tmp_path):
     jobs = write(tmp_path / "jobs.yaml", pod("toy", containers=[{"command": toy("--busy")}]))
     corpus = tmp_path / "c.jsonl"
-    args = ["calibrate", "-f", jobs, "-o", corpus, "--steps-regex", STEPS, "--duration", 1, "--rounds", 1]
+    args = ["calibrate", "-f", jobs, "-o", corpus, "--steps-regex", STEPS, "--duration", 1, "--rounds", 2]
     args += ["--cpus", 1, "--groups", 3]
     with running([RLSCHED, *args]) as process:
         eventually(lambda: corpus.exists() and '"group"' in corpus.read_text(), 60)
@@ -27,21 +26,18 @@ def test_calibration_resumes_after_a_kill_and_measures_nothing_twice(tmp_path):
     assert corpus.read_text().startswith(survived)
     groups = read_corpus(corpus).groups
     assert [len(group.members) for group in groups] == [
-        len(seats) for seats in islice(plan_groups(["toy"], 1, 0), 3)
+        len(trial.seats) for trial in plan_trials(["toy"], 1, 3, 0)
     ]
-    assert all(0.7 < sum(member.retention for member in group.members) < 1.3 for group in groups)
+    unlimited = [group for group in groups if not any(member.limit_cores for member in group.members)]
+    totals = [sum(member.retention for member in group.members) for group in unlimited]
+    assert totals
+    assert totals == pytest.approx([1] * len(totals), abs=0.3)
 
     finished = corpus.read_text()
     write(jobs, pod("toy", containers=[{"command": toy("--rate", 5)}]))
     done = rlsched(*args)
     assert (done.returncode, corpus.read_text()) == (2, finished)
     assert "toy was measured with another command" in done.stderr
-
-
-def test_a_plan_uses_every_job_about_equally():
-    names = [f"job-{i}" for i in range(10)]
-    seats = [job for group in islice(plan_groups(names, 2, 0), 200) for job, _ in group]
-    assert max(map(seats.count, names)) < 1.3 * min(map(seats.count, names))
 
 
 @pytest.mark.parametrize(

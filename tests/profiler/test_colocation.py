@@ -1,9 +1,12 @@
+import sys
+from importlib.metadata import version
+
 import pytest
 
 from rlsched.profiler.cgroups import find_cpu_cgroups
-from rlsched.profiler.colocation import Bench
+from rlsched.profiler.colocation import Bench, Entrant
 from rlsched.profiler.job import Command
-from tests.support.processes import STEPS, toy
+from tests.support.processes import STEPS, tagged, toy
 
 BUSY = Command("busy", tuple(toy("--busy", "--report-every", 2)), STEPS)
 
@@ -11,13 +14,42 @@ BUSY = Command("busy", tuple(toy("--busy", "--report-every", 2)), STEPS)
 def test_two_busy_jobs_on_one_core_keep_half_each_or_what_their_weights_give():
     cgroups = find_cpu_cgroups()
     with Bench(1, cgroups, patience_s=20) as bench:
-        equal = bench.measure([BUSY, BUSY], [1, 1], rounds=2)
-        unequal = bench.measure([BUSY, BUSY], [2, 0.5], rounds=2)
+        equal = bench.measure([Entrant(BUSY), Entrant(BUSY)], rounds=4).outcomes
+        unequal = bench.measure([Entrant(BUSY, 2), Entrant(BUSY, 0.5)], rounds=4).outcomes
     assert [outcome.retention for outcome in equal] == pytest.approx([0.5, 0.5], abs=0.1)
     assert equal[0].solo_steps_per_s == pytest.approx(100, rel=0.15)
     assert [outcome.retention for outcome in unequal] == pytest.approx(
         [0.8, 0.2] if cgroups else [0.5, 0.5], abs=0.1
     )
+
+
+def test_a_limit_slows_a_job_alone_too_so_it_costs_no_retention_and_leaves_room_for_others():
+    if not (cgroups := find_cpu_cgroups()):
+        pytest.skip("needs the right to make CPU cgroups")
+    with Bench(1, cgroups, patience_s=20) as bench:
+        limited, free = bench.measure([Entrant(BUSY, 1, 0.25), Entrant(BUSY)], rounds=8).outcomes
+        lifted, _ = bench.measure([Entrant(BUSY), Entrant(BUSY)], rounds=1).outcomes
+    assert (limited.solo_steps_per_s, limited.retention) == pytest.approx((25, 1), rel=0.25)
+    assert free.retention == pytest.approx(0.75, abs=0.1)
+    assert lifted.solo_steps_per_s == pytest.approx(100, rel=0.25)
+
+
+def test_a_result_names_the_libraries_of_the_jobs_and_not_those_of_rlsched():
+    count = "import itertools, time\nfor n in itertools.count(): time.sleep(0.01); print(f'step={n}')"
+    with_numpy = Command("numpy", (sys.executable, "-c", f"import numpy\n{count}"), STEPS)
+    bare = Command("bare", (sys.executable, "-I", "-S", "-u", "-c", count), STEPS)
+    with Bench(1, None, patience_s=20) as bench:
+        assert bench.measure([Entrant(with_numpy)], rounds=1).libraries["numpy"] == version("numpy")
+        assert "numpy" not in bench.measure([Entrant(bare)], rounds=1).libraries
+
+
+def test_a_paused_job_is_ended_once_it_leaves_the_cast(tmp_path):
+    with Bench(1, None, patience_s=20) as bench:
+        bench.measure([Entrant(Command("toy", tuple(toy("--tag", tmp_path)), STEPS))], rounds=1)
+        bench.keep_only({"toy"})
+        assert tagged(tmp_path)
+        bench.keep_only({"another"})
+        assert not tagged(tmp_path)
 
 
 @pytest.mark.parametrize(("delegated", "found"), [("cpu memory", True), ("memory", False)])
@@ -40,6 +72,9 @@ def test_under_cgroup_v2_groups_are_made_beside_our_own_if_the_cpu_controller_is
     if found:
         (group := cgroups.new_path()).mkdir()
         cgroups.set_request(group, 0.25)
+        for limit, written in ((1.5, "150000 100000"), (None, "max 100000")):
+            cgroups.set_limit(group, limit)
+            assert (group / "cpu.max").read_text() == written
         assert (cgroups.isolation, group.parent, (group / "cpu.weight").read_text()) == (
             "cgroup-v2",
             parent,

@@ -1,0 +1,44 @@
+from collections import Counter
+from itertools import pairwise
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlsched.predictor.plan import plan_trials
+
+NAMES = [f"job-{i}" for i in range(50)]
+PLANS = st.tuples(st.integers(1, 50).map(lambda n: NAMES[:n]), st.sampled_from([1, 2, 8, 64]))
+
+
+@given(PLANS, st.integers(0, 40), st.integers(0, 20), st.integers(0, 5))
+def test_asking_for_more_groups_keeps_those_already_measured(plan, groups, more, seed):
+    shorter = list(plan_trials(*plan, groups, seed))
+    assert {trial.number for trial in shorter} == set(range(1, groups + 1))
+    assert shorter == [trial for trial in plan_trials(*plan, groups + more, seed) if trial.number <= groups]
+
+
+@given(PLANS, st.integers(0, 5))
+def test_every_seat_is_one_that_kubernetes_would_accept_and_is_filled_from_the_cast(plan, seed):
+    cpus = plan[1]
+    for trial in plan_trials(*plan, 30, seed):
+        assert max(2, cpus) <= len(trial.seats) <= max(2, cpus) + 2 * cpus
+        for seat in trial.seats:
+            assert seat.job in trial.cast
+            assert seat.limit_cores is None or seat.request_cores <= seat.limit_cores < cpus
+
+
+def test_a_tenth_of_the_groups_are_measured_again_but_not_at_once():
+    trials = list(plan_trials(NAMES, 2, 200, 0))
+    assert Counter(Counter(trials).values()) == {1: 180, 2: 20}
+    assert all(first != second for first, second in pairwise(trials))
+
+
+def test_few_jobs_are_in_memory_at_once_yet_each_meets_many_others():
+    trials = list(plan_trials(NAMES, 2, 800, 0))
+    assert {len(trial.cast) for trial in trials} == {12}
+    assert {len(trial.seats) for trial in trials} == {2, 3, 4, 5, 6}
+    groups = [{seat.job for seat in trial.seats} for trial in trials]
+    for name in NAMES:
+        own = [group for group in groups if name in group]
+        assert 30 < len(own) < 90
+        assert len(set().union(*own)) > 20

@@ -23,7 +23,7 @@ if __name__ == "__main__":
         print("first  repeat  6 s slices  job (group)")
         for names in GROUPS:
             group = [Entrant(jobs[name]) for name in names]
-            runs = [bench.measure(group, 12, together_s=length).outcomes for length in (0.5, 0.5, 6)]
+            runs = [bench.measure(group, *timing).outcomes for timing in ((12, 0.5), (12, 0.5), (6, 6))]
             for name, *outcomes in zip(names, *runs, strict=True):
                 first, repeat, long = (outcome.retention for outcome in outcomes)
                 rows.append((abs(first - repeat), abs(first - long)))

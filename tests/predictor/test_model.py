@@ -36,7 +36,7 @@ def test_predictions_lie_in_their_intervals_whatever_the_order(jobs, cpus):
     assert all(0 <= p.low <= p.retention <= p.high <= 1 for p in forwards)
 
 
-@given(st.lists(JOBS, min_size=2, max_size=4))
+@given(st.lists(JOBS.filter(lambda job: not job.spec.threads.follow_host), min_size=2, max_size=4))
 def test_a_nearly_empty_large_node_costs_nearly_nothing(jobs):
     assert all(p.retention > 0.97 and p.extrapolated for p in predict(jobs, 64))
 

@@ -88,6 +88,10 @@ class Pacer:
             )
         self.mark = first
 
+    @property
+    def knows_cycle(self) -> bool:
+        return self._cycle.steps > 0
+
     def solo(self, at_least_s: float) -> Slice:
         return self.close(self.finish(at_least_s))
 

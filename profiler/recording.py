@@ -27,6 +27,7 @@ _MAX_FRESH_STARTS = 2
 class SoloSlice:
     slice: Slice
     usage: Usage
+    whole_cycles: bool
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,15 @@ class Recording:
         return sum(s.usage.cpu_s for s in self.solo) / sum(s.usage.duration_s for s in self.solo)
 
     @property
+    def rate(self) -> float:
+        """Slices cut before the job's cycle was known tend to end while it steps, which overstates it."""
+        slices, whole = [s.slice for s in self.solo], [s.slice for s in self.solo if s.whole_cycles]
+        enough = sum(s.duration_s for s in whole) > sum(s.duration_s for s in slices) / 3
+        return mean_rate(whole if enough else slices)
+
+    @property
     def rate_spread(self) -> float:
-        slices = [s.slice for s in self.solo]
-        return statistics.pstdev(s.rate for s in slices) / mean_rate(slices)
+        return statistics.pstdev(s.slice.rate for s in self.solo) / self.rate
 
 
 class Recorder:
@@ -123,9 +130,10 @@ class Recorder:
 
     def _solo(self) -> Slice:
         cpu_s, wall_s = time.process_time(), time.monotonic()
+        whole_cycles = self._pacer.knows_cycle
         piece = self._pacer.solo(self._slice_s)
         before, self._snapshot = self._snapshot, self._take_snapshot()
-        self._latest = SoloSlice(piece, self._snapshot.since(before))
+        self._latest = SoloSlice(piece, self._snapshot.since(before), whole_cycles)
         self._sample_memory()
         self._recording.own_cpu_s += time.process_time() - cpu_s
         self._recording.own_wall_s += time.monotonic() - wall_s

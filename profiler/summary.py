@@ -35,7 +35,7 @@ def summarise(
     solo_s = sum(usage.duration_s for usage in usages)
     threads = [thread for usage in usages for thread in usage.threads.values()]
     return ProfileSpec(
-        steps_per_s=_rounded(mean_rate([s.slice for s in recording.solo])),
+        steps_per_s=_rounded(recording.rate),
         cpu=Cpu(
             cores=_rounded(recording.cores),
             queue_wait_cores=_rounded(sum(t.wait_s for t in threads) / solo_s),

@@ -16,6 +16,11 @@ from tests.support.processes import RLSCHED, STEPS, eventually, rlsched, running
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
 
 
+def heed_ctrl_c():
+    """Tests that run in a shell's background inherit an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def alive(processes):
     return [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
@@ -37,7 +42,10 @@ def test_a_signal_in_the_middle_of_a_probe_leaves_no_process_and_the_old_file(tm
     output.write_text("earlier")
     command = [RLSCHED, "profile", "-o", output, "--steps-regex", STEPS, "--duration", 20, "--"]
     with running(
-        [*command, *toy("--orphan", "--tag", tmp_path)], tmp_path / "log", process_group=0
+        [*command, *toy("--orphan", "--tag", tmp_path)],
+        tmp_path / "log",
+        process_group=0,
+        preexec_fn=heed_ctrl_c,
     ) as process:
         parent = psutil.Process(process.pid)
         eventually(lambda: len(parent.children()) > 1)  # the keeper and a stressor

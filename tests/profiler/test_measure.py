@@ -55,7 +55,7 @@ def test_the_steady_rate_is_found(args, duration_s):
 
 
 def test_a_job_that_reports_rarely_is_still_probed():
-    spec = measure(toy("--busy", "--report-every", 150), 14)
+    spec = measure(toy("--busy", "--report-every", 150), 18)
     assert spec.probe("light").retention == pytest.approx(1 / 2, abs=0.12)
     assert spec.probe("heavy").retention == pytest.approx(1 / 3, abs=0.12)
 

@@ -85,7 +85,7 @@ def _as_group(entrants: Sequence[Entrant], result: Result, cpus: int, isolation:
 
 def _check_unchanged(commands: Sequence[Command], corpus: Corpus, path: Path) -> None:
     for command in commands:
-        if (known := corpus.jobs.get(command.name)) and known.command_digest != _digest(command):
+        if (known := corpus.jobs.get(command.name)) and known.command_digest != command_digest(command):
             raise InputError(
                 f"{path}: {command.name} was measured with another command or environment:"
                 " give the changed job a new name, or write to a new corpus"
@@ -100,12 +100,12 @@ def _profile_missing(
     on_progress: Callable[[str, float], None],
 ) -> None:
     for index, command in enumerate(commands):
-        if command.name not in writer.corpus.jobs:
+        if not writer.corpus.job_on(command.name, describe_machine()):
             on_progress(f"profiling {command.name}", index / len(commands))
             profile = profile_command(command, duration_s, patience_s)
-            writer.append(JobRecord(command_digest=_digest(command), profile=profile))
+            writer.append(JobRecord(command_digest=command_digest(command), profile=profile))
 
 
-def _digest(command: Command) -> str:
+def command_digest(command: Command) -> str:
     described = json.dumps([command.argv, dict(command.env), command.cwd], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:12]

@@ -20,6 +20,8 @@ from rlsched.profiler.files import Json, StrPath, naming_failures, read_bytes
 from rlsched.profiler.job_profile import JobProfile, Machine, Ratio
 from rlsched.profiler.schema import ClosedSchema, Count, PositiveAmount
 
+from .config import JobConfig
+
 FORMAT = "rlsched-corpus"
 FORMAT_VERSION = 1
 DEFAULT_CORPUS = Path(__file__).parent / "data" / "corpus.jsonl"
@@ -29,6 +31,9 @@ class JobRecord(ClosedSchema):
     record: Literal["job"] = "job"
     command_digest: str  # tells a changed job from the one measured, without storing the command
     profile: JobProfile
+    config: JobConfig | None = None
+    learning_share: Annotated[float, Field(ge=0, le=1)] | None = None  # of the learner's time, in updates
+    libraries: dict[str, str] | None = None
 
 
 class Member(ClosedSchema):
@@ -52,12 +57,19 @@ class Group(ClosedSchema):
 
 @dataclass
 class Corpus:
-    jobs: dict[str, JobRecord] = field(default_factory=dict)
+    """A job may have a profile from each kind of machine. Of two from one kind, the later counts."""
+
+    jobs: dict[str, JobRecord] = field(default_factory=dict)  # the latest record of each job
     groups: list[Group] = field(default_factory=list)
+    by_machine: dict[tuple[str, str, int], JobRecord] = field(default_factory=dict)
+
+    def job_on(self, name: str, machine: Machine) -> JobRecord | None:
+        return self.by_machine.get((name, machine.cpu_model, machine.cpus))
 
     def add(self, record: JobRecord | Group) -> None:
         if isinstance(record, JobRecord):
-            self.jobs[record.profile.name] = record
+            name, machine = record.profile.name, record.profile.spec.machine
+            self.jobs[name] = self.by_machine[name, machine.cpu_model, machine.cpus] = record
         else:
             self.groups.append(record)
 

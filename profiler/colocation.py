@@ -29,7 +29,7 @@ from .warm_up import warm_up
 _SOLO_S = 0.12
 _TOGETHER_S = 0.5
 # A job with a CPU limit wakes from a pause with a full quota, so its slices must span many periods.
-_LIMITED_STRETCH = 4
+_LIMITED_STRETCH = 3
 _WARM_UP_S = 3.0
 _FREE_MEMORY_SHARE = 0.25  # below this, paused jobs that the present group does not need are ended
 
@@ -91,17 +91,17 @@ class Bench:
     def measure(self, entrants: Sequence[Entrant], rounds: int, together_s: float = _TOGETHER_S) -> Result:
         names = [entrant.command.name for entrant in entrants]
         keys = [(name, names[:index].count(name)) for index, name in enumerate(names)]
+        stretch = 1
         if any(entrant.limit_cores for entrant in entrants):
-            rounds, together_s = math.ceil(rounds / _LIMITED_STRETCH), together_s * _LIMITED_STRETCH
+            rounds, stretch = math.ceil(rounds / 2), _LIMITED_STRETCH
         for _ in range(1 + len(entrants)):
             try:
                 runners = [self._runner(key, e.command, keys) for key, e in zip(keys, entrants, strict=True)]
                 for runner, entrant in zip(runners, entrants, strict=True):
                     self._prepare(runner, entrant)
                 libraries = {name: version for r in runners for name, version in r.libraries.items()}
-                return Result(
-                    _alternate(runners, rounds, together_s), rounds, dict(sorted(libraries.items()))
-                )
+                outcomes = _alternate(runners, rounds, stretch * together_s, stretch * _SOLO_S)
+                return Result(outcomes, rounds, dict(sorted(libraries.items())))
             except JobFinished:
                 self._end(keys)
         raise InputError(f"one of {', '.join(names)} ends too soon to be measured: give it more steps to run")
@@ -145,9 +145,8 @@ class Bench:
                     stack.push(runner.cleanup)
 
 
-def _alternate(runners: list[_Runner], rounds: int, together_s: float) -> list[Outcome]:
+def _alternate(runners: list[_Runner], rounds: int, together_s: float, solo_s: float) -> list[Outcome]:
     together_s = max(together_s, 2 * max(runner.slice_s for runner in runners))
-    solo_s = _SOLO_S * (_LIMITED_STRETCH if any(runner.limited for runner in runners) else 1)
     pacers = [runner.pacer for runner in runners]
     solo: list[list[Slice]] = [[] for _ in pacers]
     shared: list[list[Slice]] = [[] for _ in pacers]

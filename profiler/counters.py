@@ -13,6 +13,7 @@ from .job import Job
 
 _SWITCHES = re.compile(rb"\nvoluntary_ctxt_switches:\s+(\d+)\s+nonvoluntary_ctxt_switches:\s+(\d+)")
 _RESIDENT = re.compile(rb"\nVmHWM:\s+(\d+) kB\s+VmRSS:\s+(\d+) kB")
+_BUSY_SHARE = 0.05
 _GONE = (psutil.Error, OSError)  # any process or thread may end while it is being read
 
 
@@ -33,11 +34,14 @@ class Usage:
     write_bytes: int
     threads: dict[tuple[int, int], ThreadCounters]
 
-    def busy_threads(self, share: float = 0.05) -> list[int]:
-        """For each process that has any, how many threads ran at least `share` as long as the busiest."""
+    def busy(self, share: float = _BUSY_SHARE) -> list[tuple[int, int]]:
+        """The process and thread ids of the threads that ran at least `share` as long as the busiest."""
         busiest_s = max((thread.run_s for thread in self.threads.values()), default=0.0)
-        busy = Counter(pid for (pid, _), thread in self.threads.items() if thread.run_s > share * busiest_s)
-        return list(busy.values()) or [1]
+        return [ids for ids, thread in self.threads.items() if thread.run_s > share * busiest_s]
+
+    def busy_threads(self, share: float = _BUSY_SHARE) -> list[int]:
+        """How many there are in each process that has any."""
+        return list(Counter(pid for pid, _ in self.busy(share)).values()) or [1]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from .errors import InputError, JobError
 from .job import Command, Job, JobFinished
 from .machine import usable_cpus
 from .recording import Recording
-from .summary import largest_pool
 
 _LOOK_S = 1.0
 
@@ -20,7 +19,7 @@ def threads_follow_host(
     command: Command, recording: Recording, may_restart: bool, on_wait: Callable[[], None]
 ) -> bool | None:
     """None if it cannot be told."""
-    cpus, pool = usable_cpus(), largest_pool(recording)
+    cpus, pool = usable_cpus(), recording.largest_pool
     if len(cpus) == 1:
         return None if pool == 1 else False
     if pool == 1:

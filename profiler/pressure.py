@@ -20,8 +20,9 @@ def stressor_count(probe: ProbeName, cores: int) -> int:
 
 
 @contextmanager
-def pressure(job: Job, cpus: Sequence[int], stressors: int) -> Iterator[None]:
+def pressure(job: Job, cpus: Sequence[int], stressors: int, busy_threads: Sequence[int]) -> Iterator[None]:
     """Confine the job to these CPUs with busy processes, since on a large machine it would just move away."""
+    niceness = _lowest_priority(busy_threads)
     with ExitStack() as stack:
         stack.enter_context(_confined(job, set(cpus)))
         for _ in range(stressors):
@@ -35,7 +36,17 @@ def pressure(job: Job, cpus: Sequence[int], stressors: int) -> Iterator[None]:
             )
             stack.callback(stressor.kill)
             os.sched_setaffinity(stressor.pid, cpus)
+            os.setpriority(os.PRIO_PROCESS, stressor.pid, niceness)
         yield
+
+
+def _lowest_priority(threads: Sequence[int]) -> int:
+    """Niceness counts only inside a pod, so a stressor must not outrank a job's nice workers, as Ray has."""
+    niceness = os.getpriority(os.PRIO_PROCESS, 0)
+    for thread in threads:
+        with suppress(OSError):
+            niceness = max(niceness, os.getpriority(os.PRIO_PROCESS, thread))
+    return niceness
 
 
 @contextmanager

@@ -57,6 +57,11 @@ class Recording:
         return sum(s.usage.cpu_s for s in self.solo) / sum(s.usage.duration_s for s in self.solo)
 
     @property
+    def largest_pool(self) -> int:
+        """The most busy threads in any one process."""
+        return typical_peak([max(s.usage.busy_threads()) for s in self.solo])
+
+    @property
     def rate(self) -> float:
         """Slices cut before the job's cycle was known tend to end while it steps, which overstates it."""
         slices, whole = [s.slice for s in self.solo], [s.slice for s in self.solo if s.whole_cycles]
@@ -66,6 +71,11 @@ class Recording:
     @property
     def rate_spread(self) -> float:
         return statistics.pstdev(s.slice.rate for s in self.solo) / self.rate
+
+
+def typical_peak(counts: list[int]) -> int:
+    """The upper quartile: it sees a pool that works only during updates, and not a passing helper."""
+    return sorted(counts)[len(counts) * 3 // 4]
 
 
 class Recorder:
@@ -142,10 +152,12 @@ class Recorder:
     def _probe(self, name: ProbeName, end_s: float) -> None:
         """Press the job until it reports. If it all but stops, let go, and let it finish the slice alone."""
         recording, cpus = self._recording, usable_cpus()
-        cores = min(len(cpus), max(1, math.ceil(recording.cores - 0.15)))
+        # A pool that is often idle still needs a core for each thread, or it would be pressed by itself.
+        cores = min(len(cpus), max(recording.largest_pool, math.ceil(recording.cores - 0.15)))
+        busy = [thread for _, thread in recording.solo[-1].usage.busy()]
         usual_s = min(s.slice.duration_s for s in recording.solo[-2:])
         longest_s = max(usual_s, min(2.2 * usual_s, end_s - self._job.now_s() - usual_s))
-        with pressure(self._job, cpus[-cores:], stressor_count(name, cores)):
+        with pressure(self._job, cpus[-cores:], stressor_count(name, cores), busy):
             end = self._pacer.wait(self._slice_s, self._job.now_s() + longest_s)
             pressed = self._take_snapshot()
         usage = pressed.since(self._snapshot)

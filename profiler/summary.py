@@ -20,12 +20,7 @@ from .job_profile import (
 from .machine import describe_machine
 from .pace import mean_rate, retention
 from .pressure import stressor_count
-from .recording import Recording
-
-
-def largest_pool(recording: Recording) -> int:
-    """The most busy threads in any one process."""
-    return _typical_peak([max(s.usage.busy_threads()) for s in recording.solo])
+from .recording import Recording, typical_peak
 
 
 def summarise(
@@ -43,9 +38,9 @@ def summarise(
             involuntary_switches_per_s=_rounded(sum(t.involuntary_switches for t in threads) / solo_s),
         ),
         threads=Threads(
-            busy=_typical_peak([sum(usage.busy_threads()) for usage in usages]),
-            largest_pool=largest_pool(recording),
-            busy_processes=_typical_peak([len(usage.busy_threads()) for usage in usages]),
+            busy=typical_peak([sum(usage.busy_threads()) for usage in usages]),
+            largest_pool=recording.largest_pool,
+            busy_processes=typical_peak([len(usage.busy_threads()) for usage in usages]),
             follow_host=follow_host,
             environment={name: environment[name] for name in THREAD_VARIABLES if name in environment},
         ),
@@ -95,11 +90,6 @@ def _memory(recording: Recording) -> Memory:
         peak_bytes=max(use.peak_bytes for _, use in recording.memory),
         growth_bytes_per_s=_rounded(max(0.0, growth)),
     )
-
-
-def _typical_peak(counts: list[int]) -> int:
-    """The upper quartile: it sees a pool that works only during updates, and not a passing helper."""
-    return sorted(counts)[len(counts) * 3 // 4]
 
 
 def _rounded(value: float) -> float:

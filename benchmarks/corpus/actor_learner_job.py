@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import Env, is_atari, job_parser, make_env, report_all
+from common import Env, is_atari, job_parser, make_env, notes, report_all
 from torch import nn
 
 Rollout = tuple[Any, ...]  # observations, actions, their log-probabilities, rewards, ends of episodes
@@ -80,12 +80,24 @@ def learn(args: argparse.Namespace) -> Iterator[int]:
     torch.set_num_threads(args.threads)
     optimizer = torch.optim.Adam(network.parameters(), 3e-4)
     count = args.envs if updated else 1
+    notes.describe(
+        args,
+        "pytorch",
+        hidden=[args.width] * (1 if is_atari(args.env) else 2),
+        batch=count * args.rollout,
+        updates_per_step=1 / (count * args.rollout),
+        workers=args.envs,
+        algorithm="a2c" if updated else "impala",
+    )
     while True:
         optimizer.zero_grad()
-        for _ in range(count):
-            loss_of(network, rollouts.get()).backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimizer.step()
+        for turn in range(1, count + 1):
+            rollout = rollouts.get()
+            with notes:
+                loss_of(network, rollout).backward()
+                if turn == count:
+                    nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+                    optimizer.step()
         if updated:
             updated.wait()
         yield count * args.rollout

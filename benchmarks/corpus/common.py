@@ -1,8 +1,11 @@
 """What the corpus's jobs share: their environments, their options, and how they report."""
 
 import argparse
+import json
+import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -50,6 +53,71 @@ def job_parser(description: str | None, algorithms: Iterable[str]) -> argparse.A
     parser.add_argument("--rollout", type=int, help="steps of each environment between updates")
     parser.add_argument("--batch", type=int, help="samples in each gradient step")
     return parser
+
+
+class Notes:
+    """A job's true settings and its time in updates, which `profile_jobs.py` asks for by naming a file."""
+
+    def __init__(self) -> None:
+        self._path: Path | None = None
+        self._config: dict[str, Any] = {}
+        self._since = self._entered = self._learning_s = self._due = 0.0
+
+    def describe(
+        self,
+        args: argparse.Namespace,
+        framework: str,
+        *,
+        hidden: Sequence[int],
+        batch: int,
+        updates_per_step: float,
+        workers: int = 0,
+        **others: Any,
+    ) -> None:
+        # The file is there already if the profiler has started the job a second time, on one core.
+        if (path := os.environ.get("JOB_NOTES")) and not Path(path).exists():
+            self._path = Path(path)
+        mujoco = args.env.endswith("-v5")
+        self._config = {
+            "framework": framework,
+            "algorithm": args.algorithm.lower(),
+            "environment": args.env,
+            "environment_kind": "atari" if is_atari(args.env) else "mujoco" if mujoco else "classic",
+            "environments": args.envs,
+            "workers": workers,
+            "simulator_wait_s": args.wait_ms / 1000,
+            "hidden": list(hidden),
+            "batch": batch,
+            "updates_per_step": updates_per_step,
+            "threads": args.threads,
+            "passive": os.environ.get("OMP_WAIT_POLICY") == "PASSIVE",
+        } | others
+
+    def __enter__(self) -> None:
+        self._entered = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        now = time.monotonic()
+        if not self._since:  # the first update compiles and allocates
+            self._since = now
+            return
+        self._learning_s += now - self._entered
+        if self._path and now >= self._due:
+            self._due = now + 0.5
+            share = round(self._learning_s / (now - self._since), 3)
+            draft = self._path.with_suffix(".draft")
+            draft.write_text(json.dumps({"config": self._config, "learning_share": share}))
+            draft.replace(self._path)
+
+    def timed(self, update: Any) -> Any:
+        def wrapper(*args: Any, **options: Any) -> Any:
+            with self:
+                return update(*args, **options)
+
+        return wrapper
+
+
+notes = Notes()
 
 
 class Progress:

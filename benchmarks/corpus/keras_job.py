@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from common import job_parser, make_env, report_all
+from common import job_parser, make_env, notes, report_all
 
 
 def dqn(args: argparse.Namespace) -> Iterator[int]:
@@ -23,6 +23,9 @@ def dqn(args: argparse.Namespace) -> Iterator[int]:
     network.compile(keras.optimizers.Adam(1e-3), "huber")
     replay: deque[tuple[Any, ...]] = deque(maxlen=10_000)
     observation, _ = env.reset(seed=0)
+    notes.describe(
+        args, "keras", hidden=[args.width] * 2, batch=args.batch, updates_per_step=1 / args.rollout
+    )
     while True:
         for _ in range(args.rollout):
             greedy = int(network.predict_on_batch(observation[None]).argmax())
@@ -30,13 +33,14 @@ def dqn(args: argparse.Namespace) -> Iterator[int]:
             following, reward, ended, cut, _ = env.step(action)
             replay.append((observation, action, reward, following, ended))
             observation = env.reset()[0] if ended or cut else following
-        sample = [replay[index] for index in rng.integers(len(replay), size=args.batch)]
-        before, taken, rewards, after, ends = map(np.array, zip(*sample, strict=True))
-        targets = np.array(network.predict_on_batch(before))
-        targets[np.arange(args.batch), taken] = (
-            rewards + 0.95 * network.predict_on_batch(after).max(1) * ~ends
-        )
-        network.train_on_batch(before, targets)
+        with notes:
+            sample = [replay[index] for index in rng.integers(len(replay), size=args.batch)]
+            before, taken, rewards, after, ends = map(np.array, zip(*sample, strict=True))
+            targets = np.array(network.predict_on_batch(before))
+            targets[np.arange(args.batch), taken] = (
+                rewards + 0.95 * network.predict_on_batch(after).max(1) * ~ends
+            )
+            network.train_on_batch(before, targets)
         yield args.rollout
 
 

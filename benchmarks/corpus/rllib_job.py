@@ -1,11 +1,12 @@
 """An RLlib algorithm, on the new API stack and a Ray of its own, that trains until it is stopped."""
 
 import argparse
+import math
 import os
 from pathlib import Path
 from typing import Any
 
-from common import Progress, job_parser, make_env
+from common import Progress, job_parser, make_env, notes
 
 # Calibration pauses a job for minutes, which Ray would otherwise take for the death of its own processes.
 _DAY_MS = 86_400_000
@@ -50,6 +51,24 @@ def configure(args: argparse.Namespace) -> Any:
     )
 
 
+def describe(args: argparse.Namespace, algorithm: Any) -> None:
+    environments = args.envs * max(1, args.runners)
+    steps = args.rollout * environments
+    batch = steps if args.algorithm in ("APPO", "IMPALA") else args.batch
+    updates = 2 * math.ceil(steps / batch) if args.algorithm == "PPO" else 1
+    notes.describe(
+        args,
+        "rllib",
+        hidden=[args.width] * 2,
+        batch=batch,
+        updates_per_step=updates / steps,
+        workers=args.runners,
+        environments=environments,
+    )
+    learner = algorithm.learner_group._learner  # its public `update` only fills a queue in IMPALA and APPO
+    learner._update = notes.timed(learner._update)
+
+
 def main() -> None:
     parser = job_parser(__doc__, ["APPO", "DQN", "IMPALA", "PPO", "SAC"])
     parser.add_argument("--runners", type=int, default=0, help="Ray actors that step the environments")
@@ -75,6 +94,7 @@ def main() -> None:
         _system_config=_PATIENT,
     )
     algorithm, progress = configure(args).build_algo(), Progress()
+    describe(args, algorithm)
     while True:
         if steps := algorithm.train().get("num_env_steps_sampled_lifetime"):
             progress.report(int(steps))

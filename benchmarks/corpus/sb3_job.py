@@ -1,11 +1,13 @@
 """A Stable-Baselines3 algorithm that trains until it is stopped."""
 
+import argparse
+import math
 from functools import partial
 from typing import Any
 
 import stable_baselines3 as sb3
 import torch
-from common import Progress, is_atari, job_parser, make_env
+from common import Progress, is_atari, job_parser, make_env, notes
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack
 
@@ -20,6 +22,27 @@ class PrintSteps(BaseCallback):
 
     def _on_rollout_end(self) -> None:
         self._progress.report(self.num_timesteps)
+
+
+def describe(args: argparse.Namespace, model: Any) -> None:
+    if args.algorithm == "A2C":
+        batch = steps = model.n_steps * args.envs
+        updates = 1
+    elif args.algorithm == "PPO":
+        steps = model.n_steps * args.envs
+        batch, updates = min(model.batch_size, steps), model.n_epochs * math.ceil(steps / model.batch_size)
+    else:
+        steps, batch, updates = model.train_freq.frequency * args.envs, model.batch_size, model.gradient_steps
+    hidden = model.policy.net_arch
+    notes.describe(
+        args,
+        "stable-baselines3",
+        hidden=hidden["pi"] if isinstance(hidden, dict) else hidden,
+        batch=batch,
+        updates_per_step=updates / steps,
+        workers=args.envs if args.subprocess else 0,
+    )
+    model.train = notes.timed(model.train)
 
 
 def main() -> None:
@@ -47,6 +70,7 @@ def main() -> None:
         settings["policy_kwargs"] = {"net_arch": [args.width] * 2}
     algorithm = getattr(sb3, args.algorithm)
     model = algorithm("CnnPolicy" if images else "MlpPolicy", env, seed=0, device="cpu", **settings)
+    describe(args, model)
     model.learn(10**9, callback=PrintSteps())
 
 

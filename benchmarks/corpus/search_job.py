@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
-from common import job_parser, make_env, report_all
+from common import job_parser, make_env, notes, report_all
 from numpy.typing import NDArray
 
 Weights = NDArray[np.float64]
@@ -33,16 +33,19 @@ def search(args: argparse.Namespace) -> Iterator[int]:
     mean = np.zeros((env.action_space.shape[0], env.observation_space.shape[0]))
     spread = np.full_like(mean, 0.1)
     apply = multiprocessing.get_context("fork").Pool(args.envs).map if args.envs > 1 else map
+    steps, workers = args.batch * args.rollout, args.envs if args.envs > 1 else 0
+    notes.describe(args, "numpy", hidden=[], batch=args.batch, updates_per_step=1 / steps, workers=workers)
     while True:
         noise = rng.normal(size=(args.batch, *mean.shape))
         candidates = mean + spread * noise
         returns = np.array(list(apply(partial(score, args), candidates)))
-        if args.algorithm == "ES":
-            mean += 0.01 * np.tensordot(returns - returns.mean(), noise, 1) / (returns.std() + 1e-8)
-        else:
-            elite = candidates[returns.argsort()[-args.batch // 2 :]]
-            mean, spread = elite.mean(axis=0), elite.std(axis=0) + 0.02
-        yield args.batch * args.rollout
+        with notes:
+            if args.algorithm == "ES":
+                mean += 0.01 * np.tensordot(returns - returns.mean(), noise, 1) / (returns.std() + 1e-8)
+            else:
+                elite = candidates[returns.argsort()[-args.batch // 2 :]]
+                mean, spread = elite.mean(axis=0), elite.std(axis=0) + 0.02
+        yield steps
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def profile(
         job = Command(name, tuple(command), steps_regex)
         result = profile_command(job, duration, startup_timeout, restart, on_progress)
     result.save(output)
-    for warning in result.spec.measurement.warnings:
+    for warning in result.spec.warnings:
         complain("warning", warning)
     if output.is_file() and not str(output).startswith("/dev/"):  # else the profile is the output
         _show_profile(result)

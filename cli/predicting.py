@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -50,6 +50,7 @@ def predict(
 def train(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the model.")],
     corpora: Corpora = None,
+    with_shipped: Annotated[bool, Option("--with-shipped", help="Add the shipped corpus to these.")] = False,
 ) -> None:
     """Fit a model to measured groups."""
     from rlsched import predictor
@@ -59,7 +60,7 @@ def train(
     check_writable(output)
     if output.resolve() in [corpus.resolve() for corpus in corpora or ()]:
         raise InputError(f"{output}: is a corpus to train on; write the model to another file")
-    predictor.train(*corpora or ()).save(output)
+    predictor.train(*corpora or (), with_shipped=with_shipped).save(output)
     say(f"Wrote {output}")
 
 
@@ -79,10 +80,17 @@ def evaluate(
         print_json(report)
         return
     how = "that the model never saw" if model else "each left out of training in turn"
-    say(f"{report['rows']} retentions in {report['groups']} groups, of {report['jobs']} jobs {how}\n")
-    errors = report["mean_absolute_error"].items()
+    for resource, part in report.items():
+        if part:
+            say(f"Sharing the {resource.upper()}: {part['rows']} retentions of {part['jobs']} jobs {how}\n")
+            _show_errors(part)
+
+
+def _show_errors(report: dict[str, Any]) -> None:
+    errors = {**report["mean_absolute_error"], "noise_floor": report.get("noise_floor")}
     print_table(
-        ("predictor", "mean absolute error"), ((name.replace("_", " "), f"{e:.3f}") for name, e in errors)
+        ("predictor", "mean absolute error"),
+        ((name.replace("_", " "), f"{error:.3f}") for name, error in errors.items() if error is not None),
     )
     say(
         f"\nThe 90% intervals cover {report['interval_coverage']:.0%},"

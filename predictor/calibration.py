@@ -10,13 +10,14 @@ from pathlib import Path
 
 from rlsched.profiler.cgroups import Isolation, find_cpu_cgroups
 from rlsched.profiler.colocation import Bench, Entrant, Result
-from rlsched.profiler.errors import InputError
+from rlsched.profiler.errors import InputError, JobError
+from rlsched.profiler.gpu import fit_together, read_devices
 from rlsched.profiler.job import Command
 from rlsched.profiler.machine import describe_machine
 from rlsched.profiler.measure import DEFAULT_DURATION_S, default_patience_s, profile_command
 
 from .corpus import Corpus, CorpusWriter, Group, JobRecord, Member, extend_corpus
-from .plan import Seat, plan_trials
+from .plan import Seat, plan_gpu_pairs, plan_trials
 
 
 def calibrate(
@@ -49,16 +50,35 @@ def calibrate(
             for group in writer.corpus.groups
             if (group.cpus, group.isolation) == (cpus, bench.isolation)
         )
-        for number, seats, cast in plan_trials(list(by_name), cpus, groups, seed):
+        gpus = {name: gpu for name in by_name if (gpu := writer.corpus.jobs[name].profile.spec.gpu)}
+        devices = read_devices() if gpus else {}  # while none of these jobs holds memory
+        on_cpu = [name for name in by_name if name not in gpus]
+        if len(gpus) == 1:
+            warnings.warn(f"{min(gpus)} is the only job on a GPU, so it has no pair to run in", stacklevel=2)
+        trials = [*plan_trials(on_cpu, cpus, groups, seed), *plan_gpu_pairs([*gpus], groups, seed)]
+        for index, (number, seats, cast) in enumerate(trials):
             if bench.isolation == "none":
                 seats = tuple(Seat(seat.job) for seat in seats)
             if done[seats]:
                 done[seats] -= 1
                 continue
-            on_progress(f"group {number} of {groups}", (number - 1) / groups)
+            on_gpu = [gpus[seat.job] for seat in seats if seat.job in gpus]
+            names = " and ".join(seat.job for seat in seats)
+            if on_gpu and not fit_together(on_gpu, devices):
+                warnings.warn(f"{names} do not fit in a GPU's free memory, and are skipped", stacklevel=2)
+                continue
+            on_progress(
+                f"GPU pair {number}" if on_gpu else f"group {number} of {groups}", index / len(trials)
+            )
             bench.keep_only(cast)
             entrants = [Entrant(by_name[job], request, limit) for job, request, limit in seats]
-            writer.append(_as_group(entrants, bench.measure(entrants, rounds), cpus, bench.isolation))
+            try:
+                writer.append(_as_group(entrants, bench.measure(entrants, rounds), cpus, bench.isolation))
+            except JobError as error:
+                if not on_gpu:
+                    raise
+                bench.keep_only(())  # each ran alone, so it is the sharing that failed
+                warnings.warn(f"{names} cannot share the GPU, and are skipped: {error}", stacklevel=2)
         return writer.corpus
 
 

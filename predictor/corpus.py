@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, BinaryIO, Literal
+from typing import Annotated, BinaryIO, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -55,13 +55,22 @@ class Group(ClosedSchema):
     taken_at: str
 
 
+class Run(NamedTuple):
+    group: Group
+    jobs: tuple[JobRecord, ...]  # for each member
+
+
 @dataclass
 class Corpus:
-    """A job may have a profile from each kind of machine. Of two from one kind, the later counts."""
+    """A job may have several profiles. A group goes with the last one before it from its kind of machine."""
 
     jobs: dict[str, JobRecord] = field(default_factory=dict)  # the latest record of each job
-    groups: list[Group] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
     by_machine: dict[tuple[str, str, int], JobRecord] = field(default_factory=dict)
+
+    @property
+    def groups(self) -> list[Group]:
+        return [run.group for run in self.runs]
 
     def job_on(self, name: str, machine: Machine) -> JobRecord | None:
         return self.by_machine.get((name, machine.cpu_model, machine.cpus))
@@ -71,7 +80,8 @@ class Corpus:
             name, machine = record.profile.name, record.profile.spec.machine
             self.jobs[name] = self.by_machine[name, machine.cpu_model, machine.cpus] = record
         else:
-            self.groups.append(record)
+            jobs = (self.job_on(m.job, record.machine) or self.jobs[m.job] for m in record.members)
+            self.runs.append(Run(record, tuple(jobs)))
 
 
 def read_corpus(path: StrPath) -> Corpus:

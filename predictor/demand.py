@@ -1,69 +1,62 @@
-"""What a job would ask of one node's CPUs if it had the node to itself."""
+"""What each job would ask of its node's CPUs if it had the node to itself."""
 
-import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from .mix import Tenant, Traits
+import numpy as np
+
+from .mix import Batch, Floats, Mask, Mix, Tenant
 
 _SMALLEST_WEIGHT = 2 / 1024  # what the kubelet gives a pod that requests no CPU
+_IDLE_CORES = 1e-9
 
 
 class Demand(NamedTuple):
-    cores: float
-    runnable: float  # the mean number of its threads that are running or queued
-    threads: int
-    pool: int
-    weight: float
-    efficiency: float | None = None
-    solo_speed: float = 1.0  # alone on this node, over the rate in its profile
-    as_profiled: bool = True  # false if its thread count changed, or a CPU limit binds
+    """A column for each figure, with a row for each tenant of a batch."""
 
-    @property
-    def duty(self) -> float:
-        return min(1.0, self.runnable / self.threads)
+    cores: Floats
+    unconfined_cores: Floats  # before the node's size and its limit cut it down
+    runnable: Floats  # the mean number of its threads that are running or queued
+    threads: Floats
+    pool: Floats
+    weight: Floats
+    throttle: Floats  # the share of its CPU time that its limit leaves it
+    solo_speed: Floats  # alone on this node, over the rate in its profile
+    probes_apply: Mask
 
 
-@lru_cache(maxsize=4096)
-def demand_on(cpus: float, tenant: Tenant) -> Demand:
-    weight = max(_SMALLEST_WEIGHT, tenant.request_cores)
-    traits = tenant.traits
-    if traits is None:
-        cores = min(cpus, tenant.request_cores)
-        return Demand(cores, cores, threads=max(1, math.ceil(cores)), pool=1, weight=weight)
-
-    pool = _pool_on(cpus, traits, tenant.environment_threads)
-    threads = traits.threads + (pool - traits.pool) * max(1, traits.threads // traits.pool)
-    scale = threads / traits.threads
-    cores = max(min(1.0, traits.cores), traits.cores * scale)
-    runnable = max(cores, min(threads, (traits.cores + traits.queue_wait_cores) * scale))
+def demand_of(batch: Batch) -> Demand:
+    cpus, profiled_cpus, profiled_pool = batch.cpus, batch["profiled_cpus"], batch["pool"]
+    resized = (batch["follows_host"] > 0) & (np.ceil(cpus) != profiled_cpus)
+    capped = batch["heeds_environment"] * batch["environment_threads"]
+    pool = np.where(capped > 0, capped, np.where(resized, np.ceil(cpus), profiled_pool))
+    threads = batch["threads"] + (pool - profiled_pool) * np.floor(batch["threads"] / profiled_pool)
+    threads = np.maximum(1, threads)
+    scale = threads / batch["threads"]
+    measured = np.maximum(_IDLE_CORES, batch["cores"])
+    cores = np.maximum(np.minimum(1, measured), measured * scale)
+    runnable = np.maximum(cores, np.minimum(threads, (measured + batch["queue_wait_cores"]) * scale))
     # A job that filled the machine that it was profiled on will use on a larger one the time that it queued.
-    was_confined = traits.cores > 0.85 * traits.profiled_cpus and cpus > traits.profiled_cpus
-    wanted = min(cpus, runnable if was_confined else cores)
-    granted = min(wanted, tenant.limit_cores or math.inf)
-    throttle = granted / wanted if wanted else 1.0
+    growth = np.where(measured > 0.85 * profiled_cpus, np.maximum(1, cpus / profiled_cpus), 1)
+    wanted = np.minimum(cpus, np.minimum(runnable, cores * growth))
+    granted = np.minimum(wanted, batch["limit_cores"])
     return Demand(
         cores=granted,
-        runnable=runnable * throttle,
+        unconfined_cores=cores,
+        runnable=runnable,
         threads=threads,
         pool=pool,
-        weight=weight,
-        # Probes of a pool say nothing about one thread, nor the other way round.
-        efficiency=traits.efficiency if (pool > 1) == (traits.pool > 1) else None,
-        solo_speed=min(1.0, granted / cores) if cores else 1.0,
-        as_profiled=pool == traits.pool and throttle > 0.95,
+        weight=np.maximum(_SMALLEST_WEIGHT, batch["request_cores"]),
+        throttle=granted / wanted,
+        solo_speed=np.minimum(1, granted / cores),
+        probes_apply=(pool > 1) == (profiled_pool > 1),  # those of a pool say nothing about one thread
     )
 
 
+@lru_cache(maxsize=4096)
 def share_of_demand_met(cpus: float, tenant: Tenant) -> float:
     """Below 1 on a node with fewer cores than the job used when profiled, which retention does not show."""
-    wanted = demand_on(tenant.traits.profiled_cpus, tenant).cores if tenant.traits else 0.0
-    return cpus / wanted if wanted > cpus else 1.0
-
-
-def _pool_on(cpus: float, traits: Traits, environment_threads: int | None) -> int:
-    if traits.heeds_environment and environment_threads:
-        return environment_threads
-    if traits.follows_host and math.ceil(cpus) != traits.profiled_cpus:
-        return max(1, math.ceil(cpus))
-    return traits.pool
+    if tenant.traits is None:
+        return 1.0
+    wanted = demand_of(Batch([Mix(tenant.traits.profiled_cpus, (tenant,))])).cores.item()
+    return min(1.0, cpus / wanted)

@@ -1,133 +1,129 @@
-"""Describe each job's situation on a node in ratios, which carry from small nodes to large ones."""
+"""Describe each job's situation on a node in ratios, which carry from small nodes to large ones.
 
-import math
-from collections.abc import Sequence
+Every feature that depends on the neighbours or on the node's size can only grow with one more neighbour or
+one core fewer. The trees are constrained to fall with each, so a fuller node is never predicted to be faster.
+"""
+
 from dataclasses import dataclass
-from statistics import NormalDist
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.special import ndtr
 
-from .demand import demand_on
-from .mix import Mix
-from .prior import fair_share_retentions
+from .demand import Demand
+from .mix import Batch, Floats, Mask
+from .prior import fair_share
 
-Floats = NDArray[np.float64]
-_NORMAL = NormalDist()
+LOAD_FEATURES = (
+    "overload",  # threads that the neighbours add to the queue, for each core
+    "shortfall",  # the share of its CPU time that the prior says it loses
+    "shortfall_if_busy",  # the same, if its threads never slept
+    "outweighed",  # the neighbours' share of the cgroup weight that contends
+    "neighbour_cores",  # for each core, as are the next two
+    "neighbour_threads",
+    "neighbour_pools",
+    "neighbour_switches",
+)
+JOB_FEATURES = (
+    "duty",  # the share of the time for which each of its threads could run
+    "parallelism",
+    "has_pool",
+    "has_workers",
+    "log_switches",  # for each CPU second
+    "efficiency",
+    "light_retention",
+    "heavy_retention",
+    "passive",
+    "preempt",
+    "throttle",
+    "used",
+)
+FEATURES = LOAD_FEATURES + JOB_FEATURES
+# Those that a profile may lack, each with the share of training's second copies in which it is hidden.
+OPTIONAL_FEATURES = {"efficiency": 0.9, "light_retention": 1.0, "heavy_retention": 0.9}
 _FULL_CONTENTION = 0.04  # queued threads for each core, from which on the trees alone decide
-
-
-class Features(NamedTuple):
-    overload: float  # threads that the neighbours add to the queue, for each core
-    shortfall: float  # the share of its CPU time that the prior says it loses
-    weight_advantage: float  # log2 of its cgroup weight for each busy thread, over the neighbours'
-    duty: float
-    has_pool: float
-    has_workers: float
-    log_switches: float  # for each CPU second
-    efficiency: float  # NaN if no probe applies
-    neighbour_duty: float
-    neighbour_pools: float
-
-
-class Situation(NamedTuple):
-    features: Features
-    prior: float
-    contention: float  # 0 while every thread has a core to itself, rising to 1 as threads queue
-    occupancy: float  # how much of what the job leaves free its neighbours use
-    cpus: float
-    solo_steps_per_s: float | None  # None for a job with no profile
-    as_profiled: bool
-
-
-def situations(mix: Mix) -> list[Situation]:
-    cpus = max(mix.cpus, 1e-3)
-    demands = [demand_on(cpus, tenant) for tenant in mix.tenants]
-    # Sums over the whole node, from which each job's own part is then taken away.
-    parts = [
-        (
-            d.cores,
-            d.runnable,
-            d.threads * d.duty * (1 - d.duty),
-            d.threads if d.cores else 0,
-            d.weight * min(1.0, d.runnable),
-            d.cores * d.duty,
-            d.cores * (d.pool > 1),
-        )
-        for d in demands
-    ]
-    totals = [math.fsum(column) for column in zip(*parts, strict=True)]
-    result = []
-    for tenant, demand, own, prior in zip(
-        mix.tenants, demands, parts, fair_share_retentions(cpus, demands), strict=True
-    ):
-        cores, runnable, _, _, weight, duty, pools = (
-            max(0.0, a - b) for a, b in zip(totals, own, strict=True)
-        )
-        queued = max(0.0, _queued(cpus, *totals[1:4]) - _queued(cpus, *own[1:4]))
-        # A pool waits for its slowest thread, so one of 64 is hit by a queue 32 times as often as one of 2.
-        exposure = max(1.0, demand.pool / 2)
-        traits = tenant.traits
-        advantage = (
-            demand.weight / max(1.0, demand.runnable) / (weight / runnable) if weight and runnable else 1
-        )
-        features = Features(
-            overload=min(2.0, exposure * queued / cpus),
-            shortfall=min(0.9, exposure * (1 - prior)),
-            weight_advantage=max(-3.0, min(3.0, math.log2(advantage))),
-            duty=demand.duty,
-            has_pool=demand.pool > 1,
-            has_workers=traits is not None and traits.processes > 1,
-            log_switches=math.log10(10 + traits.switches_per_s / max(traits.cores, 0.01)) if traits else 1.0,
-            efficiency=math.nan if demand.efficiency is None else demand.efficiency,
-            neighbour_duty=min(1.0, duty / cores) if cores else 0.0,
-            neighbour_pools=min(1.0, pools / cores) if cores else 0.0,
-        )
-        result.append(
-            Situation(
-                features,
-                prior,
-                contention=min(1.0, features.overload / _FULL_CONTENTION),
-                occupancy=min(1.0, cores / max(cpus - demand.cores, 0.1)),
-                cpus=cpus,
-                solo_steps_per_s=traits.steps_per_s * demand.solo_speed if traits else None,
-                as_profiled=demand.as_profiled,
-            )
-        )
-    return result
-
-
-def _queued(cpus: float, runnable: float, variance: float, threads: float) -> float:
-    """The mean number of threads beyond the cores, if each is runnable independently of the others."""
-    beyond = runnable - cpus
-    if variance > 1e-9:
-        deviation = math.sqrt(variance)
-        beyond = beyond * _NORMAL.cdf(beyond / deviation) + deviation * _NORMAL.pdf(beyond / deviation)
-    return max(0.0, min(beyond, threads - cpus))
 
 
 @dataclass(frozen=True)
 class Table:
-    """Situations as columns."""
+    """A row for each job in each mix."""
 
     features: Floats
     prior: Floats
-    contention: Floats
-    occupancy: Floats
+    occupancy: Floats  # how much of what the job leaves free its neighbours use
     cpus: Floats
-    as_profiled: NDArray[np.bool_]
+    as_profiled: Mask
+    beside_unmeasured: Mask
 
-    @classmethod
-    def of(cls, rows: Sequence[Situation]) -> Self:
-        return cls(
-            features=np.array([row.features for row in rows], dtype=float).reshape(-1, len(Features._fields)),
-            prior=np.array([row.prior for row in rows]),
-            contention=np.array([row.contention for row in rows]),
-            occupancy=np.array([row.occupancy for row in rows]),
-            cpus=np.array([row.cpus for row in rows]),
-            as_profiled=np.array([row.as_profiled for row in rows], dtype=bool),
-        )
+    @property
+    def contention(self) -> Floats:
+        """0 while every thread has a core to itself, rising to 1 as threads queue."""
+        return np.minimum(1, np.maximum(self["overload"], self["shortfall"]) / _FULL_CONTENTION)
 
-    def take(self, mask: NDArray[np.bool_]) -> Self:
+    @property
+    def presence(self) -> Floats:
+        """How much the neighbours matter: 0 for a job alone, whose retention is certain."""
+        return np.maximum(self.contention, self.occupancy)
+
+    def __getitem__(self, feature: str) -> Floats:
+        return self.features[:, FEATURES.index(feature)]
+
+    def take(self, mask: Mask) -> Self:
         return type(self)(**{name: column[mask] for name, column in vars(self).items()})
+
+
+def describe(batch: Batch, demand: Demand) -> Table:
+    cpus = batch.cpus
+    share = fair_share(batch, demand.cores, demand.weight)
+    prior = share / demand.cores
+    runnable = demand.runnable * demand.throttle
+    duty = runnable / demand.threads
+    own = (runnable, runnable * (1 - duty), demand.threads)
+    queued = np.maximum(0, _queued(cpus, *map(batch.total, own)) - _queued(cpus, *own))
+    # A pool waits for its slowest thread, so one of 64 is hit by a queue 32 times as often as one of 2.
+    exposure = np.maximum(1, demand.pool / 2)
+    neighbour_cores = batch.others(demand.cores)
+    neighbour_weight = batch.others(demand.weight * np.minimum(1, runnable))
+    weight_share = demand.weight / (demand.weight + neighbour_weight)
+    share_if_busy = np.maximum(cpus - neighbour_cores, cpus * weight_share)
+    probed = np.where(demand.probes_apply, 1, np.nan)
+    columns = {
+        "overload": np.minimum(2, exposure * queued / cpus),
+        "shortfall": np.minimum(0.9, exposure * (1 - prior)),
+        "shortfall_if_busy": np.clip(exposure * (1 - share_if_busy / np.minimum(cpus, demand.threads)), 0, 1),
+        "outweighed": 1 - weight_share,
+        "neighbour_cores": neighbour_cores / cpus,
+        "neighbour_threads": np.minimum(4, batch.others(runnable) / cpus),
+        "neighbour_pools": np.minimum(2, batch.others(demand.cores * (demand.pool > 1)) / cpus),
+        "neighbour_switches": np.log10(10 + batch.others(np.nan_to_num(batch["switches_per_s"])) / cpus),
+        "duty": demand.runnable / demand.threads,
+        "parallelism": np.minimum(2, demand.unconfined_cores),
+        "has_pool": demand.pool > 1,
+        "has_workers": batch["processes"] > 1,
+        "log_switches": np.log10(10 + batch["switches_per_s"] / np.maximum(batch["cores"], 0.01)),
+        "efficiency": probed * batch["efficiency"],
+        "light_retention": probed * batch["light_retention"],
+        "heavy_retention": probed * batch["heavy_retention"],
+        "passive": batch["passive"],
+        "preempt": np.log10(10 + batch["preemptions_per_s"]),
+        "throttle": batch["limit_cores"] < 100,
+        "used": batch["cores"] / (batch["cores"] + batch["queue_wait_cores"] + 1e-9),
+    }
+    unmeasured = np.isnan(batch["steps_per_s"]) + batch["estimated"]
+    return Table(
+        features=np.array([columns[name] for name in FEATURES], dtype=float).T,
+        prior=prior,
+        occupancy=np.minimum(1, neighbour_cores / np.maximum(cpus - demand.cores, 0.1)),
+        cpus=cpus,
+        as_profiled=demand.pool == batch["pool"],
+        beside_unmeasured=batch.others(unmeasured * demand.cores) > 0.25 * neighbour_cores + 1e-6,
+    )
+
+
+def _queued(cpus: Floats, runnable: Floats, variance: Floats, threads: Floats) -> Floats:
+    """The mean number of threads beyond the cores, if each is runnable independently of the others."""
+    deviation = np.sqrt(np.maximum(variance, 1e-12))
+    z = (runnable - cpus) / deviation
+    beyond = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
+    queued: Floats = np.maximum(0, np.minimum(beyond, threads - cpus))
+    return queued

@@ -1,11 +1,19 @@
 """What a predictor is asked and what it answers. These are plain values, so placement needs no XGBoost."""
 
+import math
+import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol, Self
 
-from rlsched.profiler.job_profile import THREAD_COUNT_VARIABLES, ProfileSpec
+import numpy as np
+from numpy.typing import NDArray
+
+from rlsched.profiler.job_profile import THREAD_COUNT_VARIABLES, Gpu, ProfileSpec
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 
 def threads_set_by(environment: Mapping[str, str]) -> int | None:
@@ -17,19 +25,27 @@ def threads_set_by(environment: Mapping[str, str]) -> int | None:
 
 
 class Traits(NamedTuple):
-    """The figures of a profile that prediction uses."""
+    """The figures of a profile that prediction uses. NaN stands for one that is unknown."""
 
-    steps_per_s: float
     cores: float
-    queue_wait_cores: float
-    switches_per_s: float
     threads: int
-    pool: int
-    processes: int
-    follows_host: bool
-    heeds_environment: bool
-    profiled_cpus: int
-    efficiency: float | None  # steps per CPU second under the probes, over the same alone
+    steps_per_s: float = math.nan
+    queue_wait_cores: float = 0.0
+    switches_per_s: float = math.nan
+    preemptions_per_s: float = math.nan
+    pool: int = 1
+    processes: int = 1
+    passive: bool = False
+    follows_host: bool = False
+    heeds_environment: bool = False
+    profiled_cpus: float = math.inf
+    light_retention: float = math.nan
+    light_cpu_retention: float = math.nan
+    heavy_retention: float = math.nan
+    heavy_cpu_retention: float = math.nan
+    efficiency: float = math.nan  # steps per CPU second under the probes, over the same alone
+    estimated: bool = False
+    gpu: Gpu | None = None
 
     @classmethod
     def of(cls, spec: ProfileSpec) -> Self:
@@ -37,29 +53,56 @@ class Traits(NamedTuple):
         cpu = sum(probe.cpu_retention * probe.duration_s for probe in spec.probes)
         steps = sum(probe.retention * probe.duration_s for probe in spec.probes)
         threads = spec.threads
+        light, heavy = spec.probe("light"), spec.probe("heavy")
         return cls(
             steps_per_s=spec.steps_per_s,
             cores=spec.cpu.cores,
             queue_wait_cores=spec.cpu.queue_wait_cores,
             switches_per_s=spec.cpu.voluntary_switches_per_s,
+            preemptions_per_s=spec.cpu.involuntary_switches_per_s,
             threads=max(threads.busy, threads.largest_pool),
             pool=threads.largest_pool,
             processes=threads.busy_processes,
+            passive=threads.environment.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE",
             follows_host=bool(threads.follow_host),
             heeds_environment=bool(threads.follow_host)
             or threads_set_by(threads.environment) == threads.largest_pool,
             profiled_cpus=spec.machine.cpus,
-            efficiency=min(1.0, steps / cpu) if cpu else None,
+            light_retention=light.retention if light else math.nan,
+            light_cpu_retention=light.cpu_retention if light else math.nan,
+            heavy_retention=heavy.retention if heavy else math.nan,
+            heavy_cpu_retention=heavy.cpu_retention if heavy else math.nan,
+            efficiency=min(1.0, steps / cpu) if cpu else math.nan,
+            estimated=spec.basis == "estimated",
+            gpu=spec.gpu,
         )
 
 
-class Tenant(NamedTuple):
+_COLUMNS = (*Traits._fields[:-1], "request_cores", "limit_cores", "environment_threads", "gpu_index")
+_ROW = struct.Struct(f"{len(_COLUMNS)}d")
+
+
+@dataclass(frozen=True, slots=True)
+class Tenant:
     """A job on a node. With no traits, it is taken to use what it requests."""
 
     traits: Traits | None
     request_cores: float
     limit_cores: float | None = None
     environment_threads: int | None = None
+    gpu_index: int | None = None  # which of the node's GPUs it has a time slice of
+    row: bytes = field(init=False, repr=False, compare=False)  # joined, these are a batch's matrix
+
+    def __post_init__(self) -> None:
+        traits = self.traits or Traits(self.request_cores, threads=max(1, math.ceil(self.request_cores)))
+        row = _ROW.pack(
+            *traits[:-1],
+            self.request_cores,
+            self.limit_cores or math.inf,
+            self.environment_threads or 0,
+            -1 if self.gpu_index is None or traits.gpu is None else self.gpu_index,
+        )
+        object.__setattr__(self, "row", row)
 
 
 class Mix(NamedTuple):
@@ -67,22 +110,95 @@ class Mix(NamedTuple):
     tenants: tuple[Tenant, ...]
 
 
+class Batch:
+    """Many mixes as columns, with a row for each tenant."""
+
+    def __init__(self, mixes: Sequence[Mix]) -> None:
+        self.tenants = [tenant for mix in mixes for tenant in mix.tenants]
+        rows = np.frombuffer(b"".join([tenant.row for tenant in self.tenants])).reshape(-1, len(_COLUMNS))
+        self._columns = dict(zip(_COLUMNS, rows.T.copy(), strict=True))
+        sizes = np.array([len(mix.tenants) for mix in mixes], dtype=int)
+        self.starts: list[int] = [0, *sizes.cumsum().tolist()]
+        self.mix = np.arange(len(mixes)).repeat(sizes)
+        self.cpus: Floats = np.maximum(1e-3, [mix.cpus for mix in mixes]).repeat(sizes)
+
+    def __getitem__(self, name: str) -> Floats:
+        """A field of `Traits` or `Tenant`."""
+        column: Floats = self._columns[name]
+        return column
+
+    def total(self, values: Floats) -> Floats:
+        """For each row, the sum over its mix."""
+        return np.asarray(np.bincount(self.mix, values), dtype=float)[self.mix]
+
+    def others(self, values: Floats) -> Floats:
+        """For each row, the sum over its neighbours."""
+        return np.maximum(0.0, self.total(values) - values)
+
+
+Basis = Literal["measured", "estimated", "requests"]
+
+
 @dataclass(frozen=True)
 class Prediction:
     """The share of its solo speed that a job keeps, with a 90% interval from `low` to `high`.
 
-    `basis` is "measured" for a job with a profile. For one without, it is "requests", and `steps_per_s` is
-    None. `extrapolated` is true where the node or the load lies outside what the model was trained on.
+    `basis` is that of the job's profile: "measured" or "estimated". For a job without one, it is "requests",
+    and `steps_per_s` is None. `extrapolated` is true where the node or the load lies outside what the model
+    was trained on.
     """
 
     retention: float
     low: float
     high: float
     steps_per_s: float | None
-    basis: Literal["measured", "requests"]
+    basis: Basis
     extrapolated: bool
 
 
+class Estimate(NamedTuple):
+    """Predictions as columns."""
+
+    retention: Floats
+    low: Floats
+    high: Floats
+    extrapolated: Mask
+
+    @classmethod
+    def around(cls, retention: Floats, half_width: Floats, extrapolated: Mask) -> Self:
+        low, high = np.maximum(0, retention - half_width), np.minimum(1, retention + half_width)
+        return cls(retention, low, high, extrapolated)
+
+    @classmethod
+    def blank(cls, size: int) -> Self:
+        return cls(np.full(size, np.nan), np.zeros(size), np.ones(size), np.zeros(size, dtype=bool))
+
+    def fill(self, rows: Mask, part: "Estimate") -> None:
+        for column, values in zip(self, part, strict=True):
+            column[rows] = values
+
+
+class Forecast:
+    """The answers for a batch. Placement wants few of them whole, so each is built when asked for."""
+
+    def __init__(self, batch: Batch, estimate: Estimate, solo_steps_per_s: Floats) -> None:
+        self._batch = batch
+        self._estimate = estimate
+        self._solo_steps_per_s = solo_steps_per_s
+        self._retentions: list[float] = estimate.retention.tolist()
+
+    def retentions(self, mix: int) -> list[float]:
+        return self._retentions[self._batch.starts[mix] : self._batch.starts[mix + 1]]
+
+    def prediction(self, mix: int, tenant: int) -> Prediction:
+        row = self._batch.starts[mix] + tenant
+        retention, low, high, extrapolated = (column[row].item() for column in self._estimate)
+        if (traits := self._batch.tenants[row].traits) is None:
+            return Prediction(retention, low, high, None, "requests", False)
+        steps_per_s = self._solo_steps_per_s[row].item() * retention
+        basis: Basis = "estimated" if traits.estimated else "measured"
+        return Prediction(retention, low, high, steps_per_s, basis, extrapolated)
+
+
 class Predictor(Protocol):
-    def predict_mixes(self, mixes: Sequence[Mix]) -> list[tuple[Prediction, ...]]:
-        """For each mix, a prediction for each of its tenants, in order."""
+    def predict_mixes(self, mixes: Sequence[Mix]) -> Forecast: ...

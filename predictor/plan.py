@@ -3,7 +3,7 @@
 import random
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import count
+from itertools import combinations, count
 from typing import NamedTuple
 
 _REQUESTS_CORES = (0.1, 0.25, 0.5, 1.0, 2.0)
@@ -37,6 +37,8 @@ def plan_trials(names: Sequence[str], cpus: int, groups: int, seed: int) -> Iter
     Some hold a job twice, as a sweep of seeds does, and some have unequal requests or CPU limits. One in ten
     is measured again a few groups later, which shows the noise.
     """
+    if not names:
+        return
     rng = random.Random(f"{seed}/{cpus}")
     waiting = rng.sample(sorted(names), len(names))
     cast = deque(waiting.pop() for _ in range(min(len(names), max(_CAST, 3 * cpus))))
@@ -59,6 +61,14 @@ def plan_trials(names: Sequence[str], cpus: int, groups: int, seed: int) -> Iter
             waiting = waiting or rng.sample(sorted(names), len(names))  # in a new order, to meet other jobs
             cast.append(next(job for job in waiting if job not in cast))
             waiting.remove(cast[-1])
+
+
+def plan_gpu_pairs(names: Sequence[str], groups: int, seed: int) -> Iterator[Trial]:
+    """Pairs only, with nobody else in the cast: a paused job keeps its GPU memory."""
+    pairs = list(combinations(sorted(names), 2))
+    random.Random(seed).shuffle(pairs)
+    for number, pair in enumerate(pairs[:groups], 1):
+        yield Trial(number, tuple(map(Seat, pair)), frozenset(pair))
 
 
 def _seats(jobs: list[str], cpus: int, rng: random.Random) -> tuple[Seat, ...]:

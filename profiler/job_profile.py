@@ -5,9 +5,9 @@ The CRD in `manifests/` states the same schema for the API server; a test holds 
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from .errors import InputError
 from .files import StrPath, read_documents, to_yaml, write_whole
@@ -19,6 +19,7 @@ THREAD_VARIABLES = (*THREAD_COUNT_VARIABLES, "OMP_WAIT_POLICY")
 
 Cores = Annotated[float, Field(ge=0, le=1e6, strict=True)]
 Ratio = Annotated[float, Field(ge=0, le=100, strict=True)]
+Bytes = Annotated[int, Field(ge=0, le=10**18)]
 ProbeName = Literal["light", "heavy"]
 
 
@@ -38,13 +39,20 @@ class Threads(ClosedSchema):
 
 
 class Memory(ClosedSchema):
-    peak_bytes: Annotated[int, Field(ge=0, le=10**18)]
+    peak_bytes: Bytes
     growth_bytes_per_s: Amount
 
 
 class Io(ClosedSchema):
     read_bytes_per_s: Amount
     write_bytes_per_s: Amount
+
+
+class Gpu(ClosedSchema):
+    model: str
+    memory_bytes: Bytes
+    self_retention: Ratio | None = None  # beside a copy of itself
+    batch: Count | None = None  # samples in one gradient step
 
 
 class Probe(ClosedSchema):
@@ -61,7 +69,7 @@ class Probe(ClosedSchema):
 class Machine(ClosedSchema):
     cpus: Count
     cpu_model: str
-    memory_bytes: Annotated[int, Field(ge=0, le=10**18)]
+    memory_bytes: Bytes
     architecture: str
     kernel: str
 
@@ -77,15 +85,38 @@ class Measurement(ClosedSchema):
     warnings: tuple[str, ...] = ()
 
 
+class Estimation(ClosedSchema):
+    """A 90% interval for the rate of a job that never ran."""
+
+    low_steps_per_s: PositiveAmount
+    high_steps_per_s: PositiveAmount
+    warnings: tuple[str, ...] = ()
+
+
 class ProfileSpec(ClosedSchema):
+    basis: Literal["measured", "estimated"] = "measured"
     steps_per_s: PositiveAmount
     cpu: Cpu
     threads: Threads
     memory: Memory
     io: Io
+    gpu: Gpu | None = None
     probes: tuple[Probe, ...] = ()
     machine: Machine
-    measurement: Measurement
+    measurement: Measurement | None = None
+    estimation: Estimation | None = None
+
+    @model_validator(mode="after")
+    def _check_basis(self) -> Self:
+        needed = "measurement" if self.basis == "measured" else "estimation"
+        if getattr(self, needed) is None:
+            raise ValueError(f"{needed}: missing from a profile whose basis is {self.basis}")
+        return self
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        source = self.measurement or self.estimation
+        return source.warnings if source else ()
 
     def probe(self, name: ProbeName) -> Probe | None:
         return next((probe for probe in self.probes if probe.name == name), None)

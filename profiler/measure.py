@@ -2,19 +2,24 @@
 
 import math
 import os
+import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from .errors import InputError
+from .cgroups import find_cpu_cgroups
+from .colocation import Bench, Entrant
+from .errors import InputError, JobError
+from .gpu import fit_together, read_devices
 from .host_threads import threads_follow_host
 from .job import Command, Job
-from .job_profile import JobProfile, ProfileMetadata
+from .job_profile import Gpu, JobProfile, ProfileMetadata
 from .machine import usable_cpus
 from .recording import Recorder, Recording
 from .schema import check_name
 from .summary import summarise
 
 DEFAULT_DURATION_S = 60.0
+_TWIN_ROUNDS = 12
 OnProgress = Callable[[str, float], None]
 
 
@@ -36,7 +41,8 @@ def profile(
 
     The first group of `steps_regex` is the running step count; Stable-Baselines3 needs none. `env` adds to
     this process's environment. A job with a thread pool is started a second time, briefly, to see whether
-    the pool follows the host's core count, unless `restart` is false.
+    the pool follows the host's core count, and a job on a GPU is run beside a copy of itself, unless
+    `restart` is false.
 
     Raises InputError if the command cannot be started or reports no steps, and JobError if it fails.
     """
@@ -63,8 +69,9 @@ def profile_command(
     usable_cpus()
 
     progress = _Progress(on_progress, duration_s)
+    devices = read_devices()
     with Job(command, on_wait=progress.tick) as job:
-        recording = Recorder(job, duration_s, patience_s, progress.enter).record()
+        recording = Recorder(job, duration_s, patience_s, devices, progress.enter).record()
     if not recording.solo:
         raise InputError(
             f"{command.name} ended after {job.now_s():.1f} s, before its rate could be measured:"
@@ -72,18 +79,32 @@ def profile_command(
         )
     progress.enter("checking threads")
     follow_host = threads_follow_host(command, recording, restart, progress.tick)
-    warnings = _warnings(recording, job.counter.learning is False, follow_host)
+    gpu = recording.gpu
+    if gpu and restart and 2 * recording.cores <= len(usable_cpus()) and fit_together([gpu, gpu], devices):
+        progress.enter("sharing the GPU with a copy")
+        gpu = gpu.model_copy(update={"self_retention": _retention_beside_copy(command, patience_s)})
+    warnings = _warnings(recording, job.counter.learning is False, follow_host, gpu)
+    environment = {**os.environ, **command.env, **recording.environment}
     return JobProfile(
         api_version="rlsched.io/v1",
         kind="JobProfile",
         metadata=ProfileMetadata(name=command.name),
-        spec=summarise(
-            recording, follow_host, {**os.environ, **command.env, **recording.environment}, warnings
-        ),
+        spec=summarise(recording, follow_host, gpu, environment, warnings),
     )
 
 
-def _warnings(recording: Recording, never_learned: bool, follow_host: bool | None) -> list[str]:
+def _retention_beside_copy(command: Command, patience_s: float) -> float | None:
+    try:
+        with Bench(len(usable_cpus()), find_cpu_cgroups(), patience_s) as bench:
+            outcomes = bench.measure([Entrant(command)] * 2, _TWIN_ROUNDS).outcomes
+    except (InputError, JobError):  # the copies want one port, say
+        return None
+    return round(statistics.mean(outcome.retention for outcome in outcomes), 4)
+
+
+def _warnings(
+    recording: Recording, never_learned: bool, follow_host: bool | None, gpu: Gpu | None
+) -> list[str]:
     threads = [thread for s in recording.solo for thread in s.usage.threads.values()]
     fits = all(sum(s.usage.busy_threads()) <= len(usable_cpus()) for s in recording.solo)
     crowded = fits and sum(t.wait_s for t in threads) > 0.25 * sum(t.run_s for t in threads) > 0.25
@@ -99,6 +120,8 @@ def _warnings(recording: Recording, never_learned: bool, follow_host: bool | Non
         " Set OMP_NUM_THREADS in the pod to be sure.": follow_host is None,
         "There was time for only one probe, or none, so predictions will be less sure."
         " Raise --duration, or make the job report more often.": len(recording.probes) < 2,
+        "It was not run beside a copy of itself, so predictions for a shared GPU will be less sure. That"
+        " needs --restart, and cores and GPU memory for two.": gpu is not None and gpu.self_retention is None,
     }
     return [warning for warning, applies in observed.items() if applies]
 

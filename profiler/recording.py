@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .counters import MemoryUse, Snapshot, Usage, busiest_environment, memory_use, take_snapshot
+from .gpu import Device, gpu_in_use
 from .job import Job, JobFinished
-from .job_profile import ProbeName
+from .job_profile import Gpu, ProbeName
 from .machine import usable_cpus
 from .pace import Pacer, Slice, mean_rate
 from .pressure import pressure, stressor_count
@@ -48,6 +49,7 @@ class Recording:
     probes: list[ProbeSlice] = field(default_factory=list)
     memory: list[tuple[float, MemoryUse]] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict, repr=False)
+    gpu: Gpu | None = None
     own_cpu_s: float = 0.0
     own_wall_s: float = 0.0
     finished_early: bool = False
@@ -79,7 +81,15 @@ def typical_peak(counts: list[int]) -> int:
 
 
 class Recorder:
-    def __init__(self, job: Job, duration_s: float, patience_s: float, on_phase: Callable[[str], None]):
+    def __init__(
+        self,
+        job: Job,
+        duration_s: float,
+        patience_s: float,
+        gpus_before: dict[int, Device],
+        on_phase: Callable[[str], None],
+    ):
+        self._gpus_before = gpus_before
         self._duration_s = duration_s
         self._patience_s = patience_s
         self._on_phase = on_phase
@@ -101,6 +111,7 @@ class Recorder:
                 )
                 if self._alternate(end_s, heed_slowdown=starts_left > 0):
                     break
+            self._look_at_gpu()
         except JobFinished:
             recording.finished_early = True
         return recording
@@ -115,6 +126,11 @@ class Recorder:
         recording.steady_from_s = self._pacer.mark.at_s - last.duration_s
         recording.steady_from_steps = self._pacer.mark.steps - last.steps
         recording.solo.append(self._latest)
+        self._look_at_gpu()
+
+    def _look_at_gpu(self) -> None:
+        pids = {process.pid for process in self._snapshot.processes}
+        self._recording.gpu = gpu_in_use(pids, self._gpus_before) or self._recording.gpu
 
     def _alternate(self, end_s: float, heed_slowdown: bool) -> bool:
         """False if the job slowed down for good, so that what came before was not typical."""

@@ -9,6 +9,7 @@ from typing import get_args
 from .job_profile import (
     THREAD_VARIABLES,
     Cpu,
+    Gpu,
     Io,
     Measurement,
     Memory,
@@ -24,7 +25,11 @@ from .recording import Recording, typical_peak
 
 
 def summarise(
-    recording: Recording, follow_host: bool | None, environment: Mapping[str, str], warnings: Sequence[str]
+    recording: Recording,
+    follow_host: bool | None,
+    gpu: Gpu | None,
+    environment: Mapping[str, str],
+    warnings: Sequence[str],
 ) -> ProfileSpec:
     usages = [s.usage for s in recording.solo]
     solo_s = sum(usage.duration_s for usage in usages)
@@ -49,6 +54,7 @@ def summarise(
             read_bytes_per_s=_rounded(sum(usage.read_bytes for usage in usages) / solo_s),
             write_bytes_per_s=_rounded(sum(usage.write_bytes for usage in usages) / solo_s),
         ),
+        gpu=gpu,
         probes=tuple(probe for name in get_args(ProbeName) if (probe := _probe(recording, name))),
         machine=describe_machine(),
         measurement=Measurement(

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 from rlsched.predictor.mix import Tenant, Traits, threads_set_by
@@ -40,6 +40,7 @@ class Residents:
 
 
 _NOBODY = Residents()
+_tenant = lru_cache(maxsize=4096)(Tenant)  # a cluster's pods are of few kinds
 
 
 @dataclass
@@ -89,7 +90,7 @@ class Cluster:
 
     def tenant(self, pod: Pod) -> Tenant:
         if profile := self.profile_of(pod):
-            return Tenant(
+            return _tenant(
                 profile.traits, pod.request_cores, pod.limit_cores, threads_set_by(pod.thread_environment)
             )
-        return Tenant(None, pod.request_cores)
+        return _tenant(None, pod.request_cores)

@@ -22,18 +22,17 @@ def foresee(pod: Pod, nodes: Sequence[Node], cluster: Cluster, predictor: Predic
     for node, pods in zip(nodes, residents, strict=True):
         tenants = tuple(map(cluster.tenant, pods))
         mixes += [Mix(node.cpus, tenants), Mix(node.cpus, (*tenants, newcomer))]
-    predictions = predictor.predict_mixes(mixes)
-    return [
-        Outlook(
-            after[-1],
-            tuple(
-                Effect(resident, cluster.floor_of(resident), was.retention, will_be.retention)
-                for resident, was, will_be in zip(pods, before, after[:-1], strict=True)
-                if resident.is_workload
-            ),
+    forecast = predictor.predict_mixes(mixes)
+    outlooks = []
+    for index, pods in enumerate(residents):
+        before, after = forecast.retentions(2 * index), forecast.retentions(2 * index + 1)
+        effects = tuple(
+            Effect(resident, cluster.floor_of(resident), was, will_be)
+            for resident, was, will_be in zip(pods, before, after[:-1], strict=True)
+            if resident.is_workload
         )
-        for pods, before, after in zip(residents, predictions[::2], predictions[1::2], strict=True)
-    ]
+        outlooks.append(Outlook(forecast.prediction(2 * index + 1, len(pods)), effects))
+    return outlooks
 
 
 def check_interference(pod: Pod, outlook: Outlook, cluster: Cluster) -> Rejection | None:

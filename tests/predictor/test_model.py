@@ -2,7 +2,7 @@ import json
 
 import pytest
 import xgboost
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlsched.predictor import Model, predict
@@ -12,6 +12,14 @@ from rlsched.profiler import InputError, JobProfile
 from tests.support.objects import profile, shipped_corpus
 
 JOBS = st.sampled_from([record.profile for record in shipped_corpus().jobs.values()])
+FIXED = JOBS.filter(lambda job: not job.spec.threads.follow_host)
+TENANTS = st.builds(
+    Tenant,
+    FIXED.map(lambda job: Traits.of(job.spec)) | st.none(),
+    st.sampled_from([0.1, 0.5, 1, 1, 4]),
+    st.sampled_from([None, None, 0.5, 2]),
+)
+NOISE = 0.01
 CPUS = st.sampled_from([0.5, 1, 2, 3, 4, 8, 64])
 
 
@@ -36,7 +44,56 @@ def test_predictions_lie_in_their_intervals_whatever_the_order(jobs, cpus):
     assert all(0 <= p.low <= p.retention <= p.high <= 1 for p in forwards)
 
 
-@given(st.lists(JOBS.filter(lambda job: not job.spec.threads.follow_host), min_size=2, max_size=4))
+@settings(max_examples=200)
+@given(st.lists(TENANTS, min_size=2, max_size=12), CPUS)
+def test_one_more_neighbour_never_helps(tenants, cpus):
+    forecast = Estimator().predict_mixes([Mix(cpus, tuple(tenants[:n])) for n in range(len(tenants) + 1)])
+    for size in range(1, len(tenants)):
+        for before, after in zip(forecast.retentions(size), forecast.retentions(size + 1), strict=False):
+            assert after <= before + NOISE
+
+
+@settings(max_examples=200)
+@given(st.lists(TENANTS, min_size=2, max_size=8))
+def test_one_core_fewer_never_helps(tenants):
+    forecast = Estimator().predict_mixes([Mix(cpus, tuple(tenants)) for cpus in range(1, 33)])
+    for index in range(31):
+        for fewer, more in zip(forecast.retentions(index), forecast.retentions(index + 1), strict=True):
+            assert fewer <= more + NOISE
+
+
+@given(st.lists(st.tuples(CPUS, st.lists(TENANTS, max_size=4).map(tuple)), max_size=5))
+def test_a_batch_gives_what_each_of_its_nodes_gives_alone(nodes):
+    mixes = [Mix(*node) for node in nodes]
+    together = Estimator().predict_mixes(mixes)
+    for index, mix in enumerate(mixes):
+        assert together.retentions(index) == pytest.approx(Estimator().predict_mixes([mix]).retentions(0))
+
+
+def test_intervals_are_narrow_where_the_job_is_easy():
+    def width(*jobs, cpus):
+        prediction = predict(jobs, cpus)[0]
+        return prediction.high - prediction.low
+
+    assert width(job("busy"), job("busy"), cpus=16) < width(*[job("busy")] * 4, cpus=2) / 3
+    assert width(*[job("busy")] * 4, cpus=2) < width(job("passive"), job("busy"), cpus=2)
+
+
+def test_a_load_beyond_the_corpus_is_flagged_and_follows_the_prior():
+    twenty, forty = (predict([job("busy")] * count, 2)[0] for count in (20, 40))
+    assert twenty.extrapolated
+    assert twenty.retention <= 0.11
+    assert forty.retention == pytest.approx(twenty.retention / 2, rel=0.05)
+
+
+def test_a_neighbour_with_no_profile_widens_the_interval():
+    busy = Tenant(Traits.of(job("busy").spec), 1)
+    forecast = Estimator().predict_mixes([Mix(2, (busy, *[other] * 3)) for other in (busy, Tenant(None, 1))])
+    known, unknown = forecast.prediction(0, 0), forecast.prediction(1, 0)
+    assert unknown.high - unknown.low > 1.15 * (known.high - known.low)
+
+
+@given(st.lists(FIXED, min_size=2, max_size=4))
 def test_a_nearly_empty_large_node_costs_nearly_nothing(jobs):
     assert all(p.retention > 0.97 and p.extrapolated for p in predict(jobs, 64))
 
@@ -57,8 +114,8 @@ def test_spinning_threads_collapse_beside_a_busy_job_but_not_beside_a_waiting_on
 def test_threads_that_follow_the_host_collapse_on_a_large_node_unless_the_pod_caps_them():
     traits, busy = Traits.of(job("spinning", followHost=True).spec), Tenant(Traits.of(job("busy").spec), 1)
     free, capped = (Mix(64, (Tenant(traits, 1, environment_threads=count), busy)) for count in (None, 2))
-    (uncapped_prediction, _), (capped_prediction, _) = Estimator().predict_mixes([free, capped])
-    assert uncapped_prediction.retention < 0.5 < 0.95 < capped_prediction.retention
+    forecast = Estimator().predict_mixes([free, capped])
+    assert forecast.retentions(0)[0] < 0.5 < 0.95 < forecast.retentions(1)[0]
 
 
 def test_steps_per_second_is_the_solo_rate_times_the_retention():

@@ -5,8 +5,9 @@ import pytest
 
 from rlsched.predictor import Model, evaluate, predict, train
 from rlsched.predictor.corpus import DEFAULT_CORPUS
-from rlsched.predictor.dataset import Dataset
-from rlsched.predictor.training import estimate_left_out, folds
+from rlsched.predictor.dataset import Dataset, cpu_runs, read_runs, splits
+from rlsched.predictor.evaluation import estimate_left_out, noise_floor
+from rlsched.predictor.model import Estimator
 from rlsched.profiler import InputError
 from tests.support.objects import shipped_corpus
 from tests.support.processes import ROOT
@@ -14,7 +15,7 @@ from tests.support.processes import ROOT
 
 def test_the_shipped_corpus_has_the_promised_breadth():
     corpus = shipped_corpus()
-    specs = [corpus.jobs[name].profile.spec for name in Dataset.read([]).jobs]
+    specs = [corpus.jobs[name].profile.spec for name in Dataset.of(shipped_corpus().runs).jobs]
     assert len(specs) >= 12
     assert len(corpus.groups) >= 100
     assert {spec.threads.largest_pool for spec in specs} >= {1, 2}
@@ -35,15 +36,17 @@ def test_the_shipped_model_is_what_the_shipped_corpus_gives(tmp_path):
             )
 
 
+@pytest.mark.long
+@pytest.mark.timeout(900)
 def test_on_left_out_jobs_the_model_beats_the_prior_and_its_intervals_hold():
-    report = evaluate()
+    report = evaluate()["cpu"]
     errors = report["mean_absolute_error"]
     assert errors["model"] < 0.7 * errors["fair_share"] < errors["no_interference"]
     assert 0.85 <= report["interval_coverage"] <= 0.95
 
 
 def test_the_shipped_model_beats_the_prior_on_jobs_measured_apart_from_its_corpus():
-    report = evaluate(ROOT / "benchmarks" / "corpus" / "unseen.jsonl", model=Model.load())
+    report = evaluate(ROOT / "benchmarks" / "corpus" / "unseen.jsonl", model=Model.load())["cpu"]
     assert report["jobs"] == 6
     assert report["mean_absolute_error"]["model"] < report["mean_absolute_error"]["fair_share"]
 
@@ -58,36 +61,70 @@ def test_a_model_is_never_judged_on_its_own_jobs_even_if_they_are_renamed(tmp_pa
 
 
 def test_a_left_out_job_appears_in_no_training_group_and_every_row_is_tested_once():
-    data = Dataset.read([])
+    data = Dataset.of(shipped_corpus().runs)
     times_tested = np.zeros(len(data.job), dtype=int)
-    for rest, tested in folds(data):
-        assert not set(rest.group) & set(data.group[tested])
-        assert not set(rest.job) & set(data.job[tested])
+    for trained, tested in splits(data.job, data.group):
+        assert not set(data.group[trained]) & set(data.group[tested])
+        assert not set(data.job[trained]) & set(data.job[tested])
         times_tested += tested
     assert set(times_tested) == {1}
 
 
-def test_a_jobs_own_measurements_cannot_reach_its_left_out_estimates():
-    data = Dataset.read([])
-    data = data.take(data.group < 40)
-    own = data.job == data.job[0]
-    before = estimate_left_out(data).retention
+def test_a_jobs_own_measurements_reach_neither_its_left_out_estimates_nor_their_intervals():
+    data = Dataset.of(shipped_corpus().runs[:40])
+    folds = list(splits(data.job, data.group, most=6))[:2]
+    (_, own), (_, others) = folds
+    before = estimate_left_out(data, folds)
     data.measured[np.isin(data.group, data.group[own])] = 0
-    after = estimate_left_out(data).retention
-    assert (after[own] == before[own]).all()
-    assert (after[~own] != before[~own]).any()
+    after = estimate_left_out(data, folds)
+    for was, now in zip(before[:3], after[:3], strict=True):
+        assert (now[own] == was[own]).all()
+        assert (now[others] != was[others]).any()
 
 
-def test_too_small_a_corpus_is_refused(tmp_path):
-    lines = DEFAULT_CORPUS.read_text().splitlines()
-    (tmp_path / "c").write_text("\n".join(lines[: len(shipped_corpus().jobs) + 4]))
-    with pytest.raises(InputError, match=r"too little to learn from: \d+ jobs in 3 groups"):
-        train(tmp_path / "c")
+def corpus_with(tmp_path, change):
+    """The shipped corpus's jobs, and what `change` makes of its groups."""
+    header, *records = map(json.loads, DEFAULT_CORPUS.read_text().splitlines())
+    jobs, groups = ([r for r in records if r["record"] == kind] for kind in ("job", "group"))
+    (tmp_path / "c").write_text("\n".join(map(json.dumps, [header, *jobs, *change(groups)])))
+    return tmp_path / "c"
+
+
+def changing_members(**fields):
+    return lambda groups: [g | {"members": [m | fields for m in g["members"]]} for g in groups[:20]]
+
+
+@pytest.mark.parametrize("use", [train, evaluate])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda groups: [], "too little to learn from: 0 jobs in 0 groups"),
+        (lambda groups: groups[:3], r"too little to learn from: \d+ jobs in 3 groups"),
+        (changing_members(job="td3-halfcheetah"), "too little to learn from: 1 jobs in 20 groups"),
+        (changing_members(retention=float("nan")), r"line \d+: members\[0\].retention: "),
+        (changing_members(soloStepsPerS=0), r"line \d+: members\[0\].soloStepsPerS: "),
+        (lambda groups: [g | {"cpus": 64} for g in groups[:40]], "more busy threads than cores"),
+    ],
+)
+def test_a_corpus_that_cannot_teach_is_refused_with_the_cause(tmp_path, use, change, message):
+    with pytest.raises(InputError, match=message):
+        use(corpus_with(tmp_path, change))
+
+
+def test_a_corpus_too_small_alone_can_be_added_to_the_shipped_one(tmp_path):
+    model = train(corpus_with(tmp_path, lambda groups: groups[:3]), with_shipped=True)
+    assert Estimator(model).cpu.metadata.groups == len(shipped_corpus().runs) + 3
 
 
 def test_groups_measured_without_cgroups_are_not_mixed_in(tmp_path):
-    records = [json.loads(line) for line in DEFAULT_CORPUS.read_text().splitlines()]
-    records[-1]["isolation"] = "none"
-    (tmp_path / "c").write_text("\n".join(map(json.dumps, records)))
+    path = corpus_with(tmp_path, lambda groups: [*groups[:5], groups[5] | {"isolation": "none"}])
     with pytest.warns(UserWarning, match="1 groups were measured without cgroups"):
-        assert Dataset.read([tmp_path / "c"]).group_count == len(shipped_corpus().groups) - 1
+        assert len(cpu_runs(read_runs([path]))) == 5
+
+
+def test_the_noise_floor_is_one_measurements_share_of_the_difference_between_two(tmp_path):
+    def twice(groups):
+        return [*changing_members(retention=0.5)(groups[:1]), *changing_members(retention=0.6)(groups[:1])]
+
+    assert noise_floor(read_runs([corpus_with(tmp_path, twice)])) == pytest.approx(0.1 / 2**0.5, abs=1e-4)
+    assert noise_floor(shipped_corpus().runs[:1]) is None

@@ -1,11 +1,12 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsched.predictor import Prediction
+from rlsched.predictor.mix import Batch, Estimate, Forecast
 from rlsched.predictor.model import Estimator
 from rlsched.profiler.files import as_documents
 from rlsched.scheduler import place
@@ -93,10 +94,8 @@ class Scripted:
         self._answers = {0: (), 1: (before,), 2: (after, own)}
 
     def predict_mixes(self, mixes):
-        return [
-            tuple(Prediction(r, r, r, None, "measured", False) for r in self._answers[len(m.tenants)])
-            for m in mixes
-        ]
+        kept = np.array([answer for mix in mixes for answer in self._answers[len(mix.tenants)]], dtype=float)
+        return Forecast(Batch(mixes), Estimate(kept, kept, kept, kept < 0), kept)
 
 
 def cluster_of(*objects):

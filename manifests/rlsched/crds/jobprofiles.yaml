@@ -14,6 +14,7 @@ spec:
     - {name: Steps/s, type: number, jsonPath: .spec.stepsPerS}
     - {name: Cores, type: number, jsonPath: .spec.cpu.cores}
     - {name: Threads, type: integer, jsonPath: .spec.threads.busy}
+    - {name: Basis, type: string, jsonPath: .spec.basis}
     - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
     schema:
       openAPIV3Schema:
@@ -26,8 +27,12 @@ spec:
           metadata: {type: object}
           spec:
             type: object
-            required: [stepsPerS, cpu, threads, memory, io, machine, measurement]
+            required: [stepsPerS, cpu, threads, memory, io, machine]
+            x-kubernetes-validations:
+            - rule: "self.basis == 'measured' ? has(self.measurement) : has(self.estimation)"
+              message: a measured profile needs `measurement`, and an estimated one `estimation`
             properties:
+              basis: {type: string, enum: [measured, estimated], default: measured}
               stepsPerS: {type: number, minimum: 0, exclusiveMinimum: true, maximum: 1.0e+18, description: "The rate alone, after the warm-up."}
               cpu:
                 description: The whole process tree, alone.
@@ -64,6 +69,15 @@ spec:
                 properties:
                   readBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
                   writeBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+              gpu:
+                description: The NVIDIA GPU that the job used. Absent if none.
+                type: object
+                required: [model, memoryBytes]
+                properties:
+                  model: {type: string}
+                  memoryBytes: {type: integer, minimum: 0, maximum: 1.0e+18}
+                  selfRetention: {type: number, minimum: 0, maximum: 100, description: Its rate beside a copy of itself over its rate alone.}
+                  batch: {type: integer, minimum: 1, maximum: 1000000, description: Samples in one gradient step.}
               probes:
                 description: How the job fared when it shared its cores with busy processes.
                 type: array
@@ -99,6 +113,16 @@ spec:
                   soloS: {type: number, minimum: 0, maximum: 1.0e+18, description: The time measured without a probe.}
                   rateSpread: {type: number, minimum: 0, maximum: 1.0e+18, description: The solo slices' standard deviation over their mean.}
                   profilerCores: {type: number, minimum: 0, maximum: 1.0e+18, description: The profiler's own CPU use outside probes.}
+                  warnings:
+                    type: array
+                    items: {type: string}
+              estimation:
+                description: A 90% interval for the rate of a job that never ran.
+                type: object
+                required: [lowStepsPerS, highStepsPerS]
+                properties:
+                  lowStepsPerS: {type: number, minimum: 0, exclusiveMinimum: true, maximum: 1.0e+18}
+                  highStepsPerS: {type: number, minimum: 0, exclusiveMinimum: true, maximum: 1.0e+18}
                   warnings:
                     type: array
                     items: {type: string}

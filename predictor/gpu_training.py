@@ -1,0 +1,112 @@
+"""Fit the GPU model to measured pairs."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import xgboost
+
+from rlsched.profiler.errors import InputError
+
+from .gpu import FEATURES, GpuMetadata, GpuModel, Pair, corrected_prior, features_of, inputs_of, short_name
+from .mix import Estimate, Mask
+from .tuning import Settings, Staged, conformal_quantile, tune
+
+MIN_JOBS = 4
+MIN_PAIRS = 6
+_MAX_FOLDS = 8
+_PARAMETERS = {
+    "objective": "reg:pseudohubererror",
+    "huber_slope": 0.05,
+    "base_score": 0,
+    "eta": 0.05,
+    "subsample": 0.7,
+    "colsample_bynode": 0.6,
+    "min_child_weight": 3,
+    "nthread": 1,
+}
+_HIDDEN_WEIGHT = 0.25
+
+
+class Measured(NamedTuple):
+    """One job's side of a pair. Jobs of one name are left out of training together."""
+
+    pair: Pair
+    retention: float
+    job: str
+    neighbour: str
+
+
+def fit_gpu(rows: Sequence[Measured], start: GpuModel | None = None, credit: str = "") -> GpuModel:
+    """With `start`, further trees correct that model, whose own data is not at hand."""
+    metadata = _describe(rows, start, credit)
+    inputs = inputs_of([row.pair for row in rows], metadata)
+    measured = np.array([row.retention for row in rows])
+    # Every row again with some figures hidden, so that the trees learn what to do without them.
+    hidden = np.random.default_rng(0).random((len(rows), 4))[:, [0, 1, 2, 3, 1, 2, 3]] < (
+        0.5,
+        *[0.4, 0.2, 0.5] * 2,
+    )
+    whole, partial = features_of(inputs), features_of(np.where(hidden, np.nan, inputs))
+    earlier = start.booster.num_boosted_rounds() if start else 0
+
+    def boost(trained: Mask, settings: Settings) -> xgboost.Booster:
+        features = np.vstack([whole[trained], partial[trained]])
+        label, weight = np.tile(measured[trained], 2) - features[:, 0], [1, _HIDDEN_WEIGHT]
+        matrix = xgboost.DMatrix(features, label, weight=np.repeat(weight, trained.sum()), nthread=1)
+        parameters = _PARAMETERS | {"max_depth": settings.depth}
+        return xgboost.train(parameters, matrix, settings.trees, xgb_model=start.booster if start else None)
+
+    def grow(trained: Mask, settings: Settings) -> Staged:
+        booster = boost(trained, settings)
+        return lambda tested, trees: corrected_prior(booster, whole[tested], earlier + trees)
+
+    settings, left_out = tune(grow, _splits(rows), measured, depths=(3, 5), trees=(50, 100, 200, 300))
+    errors = np.abs(np.minimum(measured, 1) - left_out)
+    quantiles = list(metadata.error_quantiles)
+    for code in np.unique(inputs[:, 0]).astype(int):
+        quantiles[code] = conformal_quantile(errors[inputs[:, 0] == code])
+    booster = boost(np.ones(len(rows), dtype=bool), settings)
+    return GpuModel(booster, metadata.model_copy(update={"error_quantiles": tuple(quantiles)}))
+
+
+def estimate_gpu_left_out(rows: Sequence[Measured], start: GpuModel | None = None) -> Estimate:
+    """Each row's estimate by a model that was tuned and fitted on the pairs that lack its job."""
+    whole = Estimate.blank(len(rows))
+    for trained, tested in _splits(rows):
+        model = fit_gpu([rows[index] for index in np.flatnonzero(trained)], start)
+        whole.fill(tested, model.estimate_pairs([rows[index].pair for index in np.flatnonzero(tested)]))
+    return whole
+
+
+def _splits(rows: Sequence[Measured]) -> Iterator[tuple[Mask, Mask]]:
+    jobs, neighbours = [row.job for row in rows], [row.neighbour for row in rows]
+    names = sorted(set(jobs))
+    for first in range(min(len(names), _MAX_FOLDS)):
+        tested = np.isin(jobs, names[first::_MAX_FOLDS])
+        trained = ~tested & ~np.isin(neighbours, names[first::_MAX_FOLDS])
+        if not trained.any():
+            raise InputError(
+                f"too little to learn from: no pair on a GPU is left without {names[first]}. Measure every"
+                f" pair of at least {MIN_JOBS} GPU jobs"
+            )
+        yield trained, tested
+
+
+def _describe(rows: Sequence[Measured], start: GpuModel | None, credit: str) -> GpuMetadata:
+    old = start.metadata if start else None
+    quantiles = dict(zip(old.gpu_models, old.error_quantiles, strict=True)) if old else {}
+    for name in sorted({short_name(row.pair.gpu_model) for row in rows}):
+        quantiles.setdefault(name, 0.0)
+    rates = [row.pair.job.steps_per_s for row in rows]
+    rates += [old.slowest_steps_per_s, old.fastest_steps_per_s] if old else []
+    return GpuMetadata(
+        features=FEATURES,
+        credit=old.credit if old else credit,
+        gpu_models=tuple(quantiles),
+        error_quantiles=tuple(quantiles.values()),
+        slowest_steps_per_s=min(rates),
+        fastest_steps_per_s=max(rates),
+        jobs=tuple(sorted({row.job for row in rows}.union(old.jobs if old else ()))),
+        rows=len(rows) + (old.rows if old else 0),
+    )

@@ -9,7 +9,7 @@ import typer
 
 from rlsched.profiler.errors import InputError, JobError
 
-from . import measuring, predicting, scheduling
+from . import estimating, measuring, predicting, scheduling
 from .terminal import complain
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 # Everything after the job's first word is the job's, even without `--`.
 app.command(context_settings={"allow_interspersed_args": False})(measuring.profile)
 for command in (
+    estimating.estimate,
     predicting.predict,
     scheduling.place,
     scheduling.serve,

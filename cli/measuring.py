@@ -1,15 +1,12 @@
 """The commands that run jobs: `profile` and `calibrate`."""
 
-import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
-from .terminal import complain, print_table, progress_bar, say, steps_per_s
-
-if TYPE_CHECKING:
-    from rlsched.profiler import JobProfile
+from .profiles import ProfileFile, ProfileName, deliver, name_for
+from .terminal import progress_bar, say
 
 StepsRegex = Annotated[
     str | None,
@@ -27,13 +24,13 @@ StartupTimeout = Annotated[
 
 def profile(
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The job, as you would start it.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the JobProfile.")],
-    name: Annotated[str | None, Option(help="The profile's name.", show_default="from the file's")] = None,
+    output: ProfileFile,
+    name: ProfileName = None,
     steps_regex: StepsRegex = None,
     duration: Annotated[float, Option(metavar="SECONDS", help="Counted from the first step count.")] = 60,
     startup_timeout: StartupTimeout = None,
     restart: Annotated[
-        bool, Option(help="Start a job with a thread pool once more, to see if the pool follows the host.")
+        bool, Option(help="Start the job again, to test its thread pool or to share its GPU with a copy.")
     ] = True,
 ) -> None:
     """Run a command for about a minute, and write its JobProfile."""
@@ -42,38 +39,10 @@ def profile(
     from rlsched.profiler.measure import profile_command
 
     check_writable(output)
-    if name is None:
-        name = re.sub(r"[^a-z0-9]+", "-", output.stem.lower()).strip("-") or "job"
     with progress_bar() as on_progress:
-        job = Command(name, tuple(command), steps_regex)
+        job = Command(name_for(output, name), tuple(command), steps_regex)
         result = profile_command(job, duration, startup_timeout, restart, on_progress)
-    result.save(output)
-    for warning in result.spec.warnings:
-        complain("warning", warning)
-    if output.is_file() and not str(output).startswith("/dev/"):  # else the profile is the output
-        _show_profile(result)
-        say(f"Wrote {output}")
-
-
-def _show_profile(profile: "JobProfile") -> None:
-    spec = profile.spec
-    policy = {True: "follow the host's cores", False: "fixed", None: "taken as fixed"}[
-        spec.threads.follow_host
-    ]
-    rows = [
-        ("speed", f"{steps_per_s(spec.steps_per_s)} steps/s"),
-        ("CPU", f"{spec.cpu.cores:.2f} cores"),
-        ("threads", f"{spec.threads.busy} busy, {policy}"),
-        ("memory", f"{spec.memory.peak_bytes / 2**20:,.0f} MiB at its peak"),
-    ]
-    rows += [
-        (
-            f"{p.name} pressure",
-            f"keeps {p.retention:.0%} of its speed (stressors: {p.stressors}, cores: {p.cores})",
-        )
-        for p in spec.probes
-    ]
-    print_table((profile.name, ""), rows)
+    deliver(result, output)
 
 
 def calibrate(

@@ -6,3 +6,4 @@ from .mix import Prediction as Prediction
 from .model import Model as Model
 from .model import predict as predict
 from .training import train as train
+from .estimation import estimate_profile as estimate_profile

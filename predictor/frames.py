@@ -59,7 +59,7 @@ def corpus_frame(*corpora: StrPath) -> "DataFrame":
 
 
 class RetentionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """What `train` fits, for rows of `corpus_frame`. It takes the columns that it needs, and never `retention`.
+    """What `train` fits, for rows of `corpus_frame`. It picks its own columns, and never `retention`.
 
     After `fit`, `model_` is a `Model`, to save or to predict with.
     """

@@ -13,7 +13,6 @@ from .mix import Estimate, Mask
 from .tuning import Settings, Staged, conformal_quantile, tune
 
 MIN_JOBS = 4
-MIN_PAIRS = 6
 _MAX_FOLDS = 8
 _PARAMETERS = {
     "objective": "reg:pseudohubererror",
@@ -35,6 +34,14 @@ class Measured(NamedTuple):
     retention: float
     job: str
     neighbour: str
+
+
+def check_pairs(rows: Sequence[Measured]) -> None:
+    if (count := len({row.job for row in rows})) < MIN_JOBS:
+        raise InputError(
+            f"too little to learn from: {count} jobs shared a GPU. Measure every pair of at least"
+            f" {MIN_JOBS} GPU jobs"
+        )
 
 
 def fit_gpu(rows: Sequence[Measured], start: GpuModel | None = None, credit: str = "") -> GpuModel:
@@ -72,6 +79,7 @@ def fit_gpu(rows: Sequence[Measured], start: GpuModel | None = None, credit: str
 
 def estimate_gpu_left_out(rows: Sequence[Measured], start: GpuModel | None = None) -> Estimate:
     """Each row's estimate by a model that was tuned and fitted on the pairs that lack its job."""
+    check_pairs(rows)
     whole = Estimate.blank(len(rows))
     for trained, tested in _splits(rows):
         model = fit_gpu([rows[index] for index in np.flatnonzero(trained)], start)

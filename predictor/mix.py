@@ -24,6 +24,10 @@ def threads_set_by(environment: Mapping[str, str]) -> int | None:
     return None
 
 
+def _or_nan(value: float | None) -> float:
+    return math.nan if value is None else value
+
+
 class Traits(NamedTuple):
     """The figures of a profile that prediction uses. NaN stands for one that is unknown."""
 
@@ -58,8 +62,8 @@ class Traits(NamedTuple):
             steps_per_s=spec.steps_per_s,
             cores=spec.cpu.cores,
             queue_wait_cores=spec.cpu.queue_wait_cores,
-            switches_per_s=spec.cpu.voluntary_switches_per_s,
-            preemptions_per_s=spec.cpu.involuntary_switches_per_s,
+            switches_per_s=_or_nan(spec.cpu.voluntary_switches_per_s),
+            preemptions_per_s=_or_nan(spec.cpu.involuntary_switches_per_s),
             threads=max(threads.busy, threads.largest_pool),
             pool=threads.largest_pool,
             processes=threads.busy_processes,

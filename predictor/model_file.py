@@ -1,4 +1,4 @@
-"""A model's file: XGBoost's own format, with metadata as JSON inside it, so that it is replaced in one step."""
+"""A model's file: XGBoost's own format, with metadata inside it, so that it is replaced in one step."""
 
 import json
 from pathlib import Path

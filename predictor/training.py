@@ -6,7 +6,7 @@ from .corpus import DEFAULT_CORPUS
 from .cpu_training import fit_cpu
 from .dataset import Dataset, cpu_runs, gpu_rows, read_runs
 from .gpu import shipped_gpu_model
-from .gpu_training import fit_gpu
+from .gpu_training import check_pairs, fit_gpu
 from .model import Estimator, Model
 
 
@@ -18,6 +18,8 @@ def train(*corpora: StrPath, with_shipped: bool = False) -> Model:
     """
     runs = read_runs([*corpora, DEFAULT_CORPUS] if with_shipped else corpora)
     pairs = gpu_rows(runs)
+    if pairs:
+        check_pairs(pairs)
     data = Dataset.of(cpu_runs(runs))
     if pairs and not data.group_count:
         cpu = Estimator().cpu

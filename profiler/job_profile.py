@@ -26,8 +26,8 @@ ProbeName = Literal["light", "heavy"]
 class Cpu(ClosedSchema):
     cores: Cores
     queue_wait_cores: Cores
-    voluntary_switches_per_s: Amount
-    involuntary_switches_per_s: Amount
+    voluntary_switches_per_s: Amount | None = None
+    involuntary_switches_per_s: Amount | None = None
 
 
 class Threads(ClosedSchema):
@@ -40,7 +40,7 @@ class Threads(ClosedSchema):
 
 class Memory(ClosedSchema):
     peak_bytes: Bytes
-    growth_bytes_per_s: Amount
+    growth_bytes_per_s: Amount | None = None
 
 
 class Io(ClosedSchema):
@@ -99,7 +99,7 @@ class ProfileSpec(ClosedSchema):
     cpu: Cpu
     threads: Threads
     memory: Memory
-    io: Io
+    io: Io | None = None
     gpu: Gpu | None = None
     probes: tuple[Probe, ...] = ()
     machine: Machine

@@ -44,7 +44,9 @@ def test_the_commands_work_when_installed_from(source, tmp_path):
         assert http.post("/extender/filter", json={"Pod": pod("p"), "NodeNames": ["a"]}).json()[
             "NodeNames"
         ] == ["a"]
-    assert json.loads(rlsched("evaluate", "--json", **there).stdout)["groups"] >= 100
+    done = rlsched("estimate", "-o", "new.yaml", "--algorithm", "sac", "--environment-kind", "mujoco", **there)
+    assert done.returncode == 0, done.stderr
+    assert rlsched("train", "-o", "model.ubj", **there).returncode == 0
 
 
 def test_the_demo_places_every_pod_within_five_minutes():

@@ -61,10 +61,10 @@ def test_the_answer_in_the_frame_and_the_order_of_its_columns_change_nothing(fra
 
 def test_its_model_can_be_saved_and_predicts_the_same(frame, fitted, tmp_path):
     fitted.model_.save(tmp_path / "m")
-    group, jobs = shipped_corpus().runs[0]
-    assert {member.request_cores for member in group.members} == {1}
+    number = frame.groupby("group").filter(lambda rows: (rows.request_cores == 1).all()).group.min()
+    group, jobs = shipped_corpus().runs[number]
     found = predict([job.profile for job in jobs], group.cpus, model=Model.load(tmp_path / "m"))
-    assert [p.retention for p in found] == pytest.approx(fitted.predict(frame[frame.group == 0]))
+    assert [p.retention for p in found] == pytest.approx(fitted.predict(frame[frame.group == number]))
 
 
 def test_a_missing_feature_widens_the_interval_and_is_not_taken_for_zero(frame, fitted):

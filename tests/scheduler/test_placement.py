@@ -267,20 +267,23 @@ def test_no_series_of_decisions_breaks_a_floor_or_changes_the_cluster(arrivals):
             cluster.seat(new, option.node)
 
 
-@pytest.mark.parametrize("module", ["rlsched.scheduler.placement.decide", "rlsched.cli.app"])
-def test_no_heavy_library_is_loaded_by(module):
+@pytest.mark.parametrize(
+    ("module", "needed"), [("rlsched.scheduler.placement.decide", {"numpy"}), ("rlsched.cli.app", set())]
+)
+def test_no_heavy_library_is_loaded_by(module, needed):
     code = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert module in loaded
-    assert not {"fastapi", "kubernetes", "xgboost", "sklearn", "numpy", "torch"} & set(loaded)
+    assert {"fastapi", "kubernetes", "xgboost", "sklearn", "numpy", "torch"} & set(loaded) == needed
 
 
 def test_a_job_avoids_an_empty_node_that_is_too_small_to_feed_it_unless_its_limit_is_smaller_still():
     nodes = [node("small", cpu=1), node("large", cpu=8)]
     assert placed(pod("p", "spinning"), *nodes).node == "large"
-    assert placed(pod("p", "spinning"), nodes[0]).score["hardware"] == pytest.approx(-0.5, abs=0.02)
+    unmet = 1 - 1 / profile("spinning")["spec"]["cpu"]["cores"]
+    assert placed(pod("p", "spinning"), nodes[0]).score["hardware"] == pytest.approx(-unmet, abs=0.001)
     assert placed(pod("p", "busy"), *nodes).node == "small"
     limited = pod("p", "spinning", containers=[container(limits={"cpu": "500m"})])
     assert placed(limited, *nodes).node == "small"

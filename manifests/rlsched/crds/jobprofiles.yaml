@@ -27,7 +27,7 @@ spec:
           metadata: {type: object}
           spec:
             type: object
-            required: [stepsPerS, cpu, threads, memory, io, machine]
+            required: [stepsPerS, cpu, threads, memory, machine]
             x-kubernetes-validations:
             - rule: "self.basis == 'measured' ? has(self.measurement) : has(self.estimation)"
               message: a measured profile needs `measurement`, and an estimated one `estimation`
@@ -37,7 +37,7 @@ spec:
               cpu:
                 description: The whole process tree, alone.
                 type: object
-                required: [cores, queueWaitCores, voluntarySwitchesPerS, involuntarySwitchesPerS]
+                required: [cores, queueWaitCores]
                 properties:
                   cores: {type: number, minimum: 0, maximum: 1000000, description: CPU seconds used in each second.}
                   queueWaitCores: {type: number, minimum: 0, maximum: 1000000, description: The mean number of threads waiting for a CPU.}
@@ -58,7 +58,7 @@ spec:
               memory:
                 description: Proportional set size, summed over the tree.
                 type: object
-                required: [peakBytes, growthBytesPerS]
+                required: [peakBytes]
                 properties:
                   peakBytes: {type: integer, minimum: 0, maximum: 1.0e+18}
                   growthBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18}

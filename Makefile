@@ -23,16 +23,16 @@ lint: .venv/.has-dev
 	"$(BIN)/mypy" $(addprefix -p rlsched.,$(PACKAGES))
 	cd .lint && "$(BIN)/lint-imports" ../pyproject.toml --no-cache --no-logo
 
-# Measures whatever the two corpora lack. Run it as root, with nothing else running.
+# Measures whatever the shipped corpus lacks. Run it as root, with nothing else running.
 corpus: .venv/.has-corpus
+	unshare --mount sh -c 'mount -t tmpfs none /sys/fs/cgroup && python benchmarks/corpus/profile_jobs.py shared'
+	python benchmarks/corpus/profile_jobs.py solo
 	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 2 --groups 620
 	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 1 --groups 180
-	$(CALIBRATE) -f benchmarks/corpus/unseen-jobs.yaml -o benchmarks/corpus/unseen.jsonl --cpus 2 --groups 30
 
+# GAVEL is the path of Gavel's simulation_throughputs.json. Without it, the GPU model is left as it is.
 model: .venv/.has-dev
-	"$(BIN)/rlsched" train -o predictor/data/model.ubj
-	"$(BIN)/rlsched" evaluate
-	"$(BIN)/rlsched" evaluate benchmarks/corpus/unseen.jsonl --model predictor/data/model.ubj
+	"$(BIN)/python" benchmarks/prediction/rebuild.py $(if $(GAVEL),--gavel "$(GAVEL)")
 
 .venv/.has-%: pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv

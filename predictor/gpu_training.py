@@ -68,7 +68,7 @@ def fit_gpu(rows: Sequence[Measured], start: GpuModel | None = None, credit: str
         booster = boost(trained, settings)
         return lambda tested, trees: corrected_prior(booster, whole[tested], earlier + trees)
 
-    settings, left_out = tune(grow, _splits(rows), measured, depths=(3, 5), trees=(50, 100, 200, 300))
+    settings, left_out = tune(grow, pair_splits(rows), measured, depths=(3, 5), trees=(50, 100, 200, 300))
     errors = np.abs(np.minimum(measured, 1) - left_out)
     quantiles = list(metadata.error_quantiles)
     for code in np.unique(inputs[:, 0]).astype(int):
@@ -81,13 +81,13 @@ def estimate_gpu_left_out(rows: Sequence[Measured], start: GpuModel | None = Non
     """Each row's estimate by a model that was tuned and fitted on the pairs that lack its job."""
     check_pairs(rows)
     whole = Estimate.blank(len(rows))
-    for trained, tested in _splits(rows):
+    for trained, tested in pair_splits(rows):
         model = fit_gpu([rows[index] for index in np.flatnonzero(trained)], start)
         whole.fill(tested, model.estimate_pairs([rows[index].pair for index in np.flatnonzero(tested)]))
     return whole
 
 
-def _splits(rows: Sequence[Measured]) -> Iterator[tuple[Mask, Mask]]:
+def pair_splits(rows: Sequence[Measured]) -> Iterator[tuple[Mask, Mask]]:
     jobs, neighbours = [row.job for row in rows], [row.neighbour for row in rows]
     names = sorted(set(jobs))
     for first in range(min(len(names), _MAX_FOLDS)):

@@ -16,6 +16,7 @@ import psutil
 
 from rlsched.predictor.calibration import command_digest
 from rlsched.predictor.corpus import DEFAULT_CORPUS, CorpusWriter, JobRecord, extend_corpus
+from rlsched.profiler.cgroups import find_cpu_cgroups
 from rlsched.profiler.job import Command
 from rlsched.profiler.libraries import library_versions
 from rlsched.profiler.machine import describe_machine
@@ -111,6 +112,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["shared", "solo"])
     kind = parser.parse_args().kind
+    if kind == "shared" and find_cpu_cgroups():
+        parser.error("these are profiled as most users must, with no right to make cgroups: see `make corpus`")
     with extend_corpus(DEFAULT_CORPUS) as writer:
         if kind == "shared":
             for command in read_commands([Path(__file__).with_name("jobs.yaml")], STEPS):

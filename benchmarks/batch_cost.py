@@ -1,0 +1,49 @@
+"""What predicting 1,000 candidate nodes costs, over XGBoost's own call on the finished matrix."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from rlsched.predictor.corpus import DEFAULT_CORPUS, read_corpus
+from rlsched.predictor.demand import demand_of
+from rlsched.predictor.features import describe
+from rlsched.predictor.mix import Batch, Mix, Tenant, Traits
+from rlsched.predictor.model import Estimator
+
+NODES = 1000
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def compare(name: str, mixes: list[Mix]) -> None:
+    estimator, batch = Estimator(), Batch(mixes)
+    matrix = np.ascontiguousarray(describe(batch, demand_of(batch)).features, dtype=np.float32)
+
+    def whole() -> object:
+        forecast = estimator.predict_mixes(mixes)
+        return [forecast.retentions(index) for index in range(NODES)]
+
+    def trees() -> object:
+        return estimator.cpu.booster.inplace_predict(matrix, validate_features=False)
+
+    rounds = [(seconds(whole), seconds(trees)) for _ in range(100)]
+    ours, theirs = (statistics.median(column) for column in zip(*rounds, strict=True))
+    print(f"{name}: {len(matrix)} rows, {1e3 * ours:.1f} ms, XGBoost {1e3 * theirs:.1f} ms, ratio {ours / theirs:.2f}")
+
+
+if __name__ == "__main__":
+    rng = random.Random(0)
+    traits = [Traits.of(record.profile.spec) for record in read_corpus(DEFAULT_CORPUS).jobs.values()]
+    for cpus, fewest, most in ((2, 2, 6), (16, 8, 24)):
+        nodes = [
+            Mix(cpus, tuple(Tenant(job, rng.choice([0.5, 1, 2])) for job in rng.choices(traits, k=size)))
+            for size in rng.choices(range(fewest, most + 1), k=NODES)
+        ]
+        compare(f"{fewest} to {most} jobs on {cpus} cores", nodes)

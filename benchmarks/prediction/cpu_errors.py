@@ -1,0 +1,81 @@
+"""The CPU model's errors beside its baselines', on the whole corpus and on the hard parts of it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from tables import Rows, error, interval_cells
+
+from rlsched.predictor.corpus import Corpus, JobRecord, read_corpus
+from rlsched.predictor.cpu_training import fit_cpu
+from rlsched.predictor.dataset import Dataset, splits
+from rlsched.predictor.evaluation import LEARNED_BASELINES, baseline, estimate_left_out, noise_floor
+from rlsched.predictor.features import FEATURES, OPTIONAL_FEATURES
+from rlsched.predictor.mix import Estimate, Floats, Mask
+from rlsched.predictor.model import Estimator
+
+UNSEEN = Path(__file__).parents[1] / "corpus" / "unseen.jsonl"
+_HEADER = ["", "rows", "**rlsched**", "random forest", "linear", "fair share", "no interference", "cover", "width"]
+
+
+def tables(corpus: Corpus) -> dict[str, Rows]:
+    data = Dataset.of(corpus.runs)
+    family = np.array([_family(corpus.jobs[job]) for job in data.job])
+    code_base = np.array([config.framework if (config := corpus.jobs[job].config) else "" for job in data.job])
+    every = np.ones(len(data.job), dtype=bool)
+    # profile_jobs.py, which alone records libraries with a profile, refuses to run where it may make cgroups.
+    no_rights = np.array([all(job.libraries for job in run.jobs) for run in corpus.runs])[data.group]
+
+    folds = list(splits(data.job, data.group))
+    bare = data.table.features.copy()
+    bare[:, [FEATURES.index(name) for name in OPTIONAL_FEATURES]] = np.nan
+    estimate, without_probes = Estimate.blank(len(every)), Estimate.blank(len(every))
+    for trained, tested in folds:
+        model = fit_cpu(data.take(trained))
+        estimate.fill(tested, model.estimate(data.table.take(tested)))
+        without_probes.fill(tested, model.estimate(replace(data.table, features=bare).take(tested)))
+    others = _baselines(data, folds)
+    errors = np.abs(estimate.retention - data.measured)
+    worst = max(sorted(set(family)), key=lambda name: errors[family == name].mean())
+    parts = {
+        "**every job, left out**": every,
+        "on two cores": data.table.cpus == 2,
+        "on one core": data.table.cpus == 1,
+        "with a thread pool": data.table["has_pool"] > 0,
+        f"the worst family, {worst}": family == worst,
+        "profiled without the right to make cgroups": no_rights,
+    }
+    rows = [_row(name, data, estimate, others, mask) for name, mask in parts.items() if mask.any()]
+    rows.append(_row("with no probes or switch counts", data, without_probes, None, every))
+    for name in ("rllib", "stable-baselines3"):
+        tested = code_base == name
+        fold = [(~np.isin(data.group, data.group[tested]), tested)]
+        label = f"all of {name} left out"
+        rows.append(_row(label, data, estimate_left_out(data, fold), _baselines(data, fold), tested))
+    unseen = Dataset.of(read_corpus(UNSEEN).runs)
+    shipped = Estimator().cpu.estimate(unseen.table)
+    rows.append(_row("separate jobs, shipped model", unseen, shipped, None, np.ones(len(unseen.job), dtype=bool)))
+
+    distinct = {(g.cpus, *((m.job, m.request_cores, m.limit_cores) for m in g.members)) for g in corpus.groups}
+    counts = {
+        "jobs": str(len(data.jobs)),
+        "different groups": str(len(distinct)),
+        "repeats": str(data.group_count - len(distinct)),
+        "noise floor": f"{noise_floor(corpus.runs):.3f}",
+        "error over fair share's": f"{errors.mean() / np.abs(data.table.prior - data.measured).mean():.2f}",
+    }
+    return {"cpu": [_HEADER, *rows], "corpus": [[*counts], [*counts.values()]]}
+
+
+def _family(record: JobRecord) -> str:
+    return record.config.algorithm.upper() if record.config else "jobs that are not RL"
+
+
+def _baselines(data: Dataset, folds: list[tuple[Mask, Mask]]) -> list[Floats]:
+    return [baseline(data, folds, LEARNED_BASELINES[name]) for name in ("random_forest", "linear")]
+
+
+def _row(name: str, data: Dataset, estimate: Estimate, learned: list[Floats] | None, rows: Mask) -> list[str]:
+    columns = [estimate.retention, *(learned or [None, None]), data.table.prior, np.ones(len(rows))]
+    errors = ["" if column is None else error(column, data.measured, rows) for column in columns]
+    return [name, str(rows.sum()), *errors, *interval_cells(estimate, data.measured, rows)]

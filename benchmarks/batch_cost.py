@@ -35,7 +35,7 @@ def compare(name: str, mixes: list[Mix]) -> None:
 
     rounds = [(seconds(whole), seconds(trees)) for _ in range(100)]
     ours, theirs = (statistics.median(column) for column in zip(*rounds, strict=True))
-    print(f"{name}: {len(matrix)} rows, {1e3 * ours:.1f} ms, XGBoost {1e3 * theirs:.1f} ms, ratio {ours / theirs:.2f}")
+    print(f"{name}: {1e3 * ours:.1f} ms, XGBoost {1e3 * theirs:.1f} ms, ratio {ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

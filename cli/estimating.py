@@ -16,7 +16,9 @@ def estimate(
     algorithm: Annotated[str, Option(help="a2c, appo, cem, ddpg, dqn, es, impala, ppo, sac or td3.")],
     environment_kind: Annotated[str, Option(help="classic, mujoco or atari.")],
     name: ProfileName = None,
-    framework: Annotated[str, Option(help="Or rllib, or any other for a loop of your own.")] = "stable-baselines3",
+    framework: Annotated[
+        str, Option(help="Or rllib, or any other for a loop of your own.")
+    ] = "stable-baselines3",
     environments: Annotated[int, Option(help="How many are stepped together.")] = 1,
     workers: Annotated[int, Option(help="Processes that step them; 0 if the learner's own does.")] = 0,
     simulator_wait: Annotated[float, Option(metavar="SECONDS", help="In each step of each environment.")] = 0,
@@ -33,7 +35,9 @@ def estimate(
     from rlsched.predictor import estimate_profile
 
     try:
-        layers = None if hidden is None else [int(size) for size in hidden.strip("[]()").replace(",", " ").split()]
+        layers = (
+            None if hidden is None else [int(size) for size in hidden.strip("[]()").replace(",", " ").split()]
+        )
     except ValueError:
         raise InputError(f"--hidden: expected sizes such as 256,256, found {hidden!r}") from None
     profile = estimate_profile(

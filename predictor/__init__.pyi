@@ -1,3 +1,4 @@
+from .estimation import estimate_profile as estimate_profile
 from .evaluation import evaluate as evaluate
 from .frames import LeaveJobsOut as LeaveJobsOut
 from .frames import RetentionRegressor as RetentionRegressor
@@ -6,4 +7,3 @@ from .mix import Prediction as Prediction
 from .model import Model as Model
 from .model import predict as predict
 from .training import train as train
-from .estimation import estimate_profile as estimate_profile

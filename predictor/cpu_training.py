@@ -12,7 +12,7 @@ from .cpu import CpuMetadata, CpuModel, corrected_prior, spread_inputs, starting
 from .dataset import Dataset
 from .features import FEATURES, LOAD_FEATURES, OPTIONAL_FEATURES, Table
 from .mix import Floats, Mask
-from .tuning import Settings, Staged, conformal_quantile, tune
+from .tuning import Settings, Staged, conformal_quantile, robust_weight, tune
 
 _INNER_FOLDS = 4
 _PARAMETERS = {
@@ -25,7 +25,6 @@ _PARAMETERS = {
     "monotone_constraints": (-1,) * len(LOAD_FEATURES),
     "nthread": 1,
 }
-_NOISE = 0.04  # errors below this count by their square, and larger ones by their size
 _HIDDEN_WEIGHT = 0.2
 
 
@@ -89,7 +88,7 @@ def _boost(table: Table, measured: Floats, settings: Settings) -> xgboost.Booste
         retention = start * np.exp(log_factor)
         error = np.minimum(retention, 1) - target
         slope = np.maximum(retention, 0.1)
-        scale = weight * slope / np.hypot(1, error / _NOISE)
+        scale = weight * slope * robust_weight(error)
         return scale * error, scale * slope
 
     matrix = xgboost.DMatrix(np.vstack([table.features, hidden]), nthread=1)

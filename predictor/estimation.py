@@ -84,13 +84,17 @@ def estimate_profile(
     }
     config = _with_defaults({key: value for key, value in given.items() if value is not None}, name)
     spec = _estimate(config, buffer_size)
-    return JobProfile(api_version="rlsched.io/v1", kind="JobProfile", metadata=ProfileMetadata(name=name), spec=spec)
+    return JobProfile(
+        api_version="rlsched.io/v1", kind="JobProfile", metadata=ProfileMetadata(name=name), spec=spec
+    )
 
 
 def _with_defaults(given: dict[str, object], where: str) -> JobConfig:
     checked = JobConfig.parse({"hidden": (), "batch": 1, "updatesPerStep": 0.0} | given, where)
     if checked.workers > checked.environments:
-        raise InputError(f"{where}: workers: {checked.workers} cannot step {checked.environments} environments")
+        raise InputError(
+            f"{where}: workers: {checked.workers} cannot step {checked.environments} environments"
+        )
     defaults: dict[str, object] = {}
     if checked.algorithm in _DEFAULTS:
         hidden, batch, period = _DEFAULTS[checked.algorithm]

@@ -40,7 +40,13 @@ JOB_FEATURES = (
 )
 FEATURES = LOAD_FEATURES + JOB_FEATURES
 # Those that a profile may lack, each with the share of training's second copies in which it is hidden.
-OPTIONAL_FEATURES = {"efficiency": 0.9, "light_retention": 1.0, "heavy_retention": 0.9, "log_switches": 0.5, "preempt": 0.5}
+OPTIONAL_FEATURES = {
+    "efficiency": 0.9,
+    "light_retention": 1.0,
+    "heavy_retention": 0.9,
+    "log_switches": 0.5,
+    "preempt": 0.5,
+}
 _FULL_CONTENTION = 0.04  # queued threads for each core, from which on the trees alone decide
 
 

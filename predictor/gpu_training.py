@@ -9,22 +9,21 @@ import xgboost
 from rlsched.profiler.errors import InputError
 
 from .gpu import FEATURES, GpuMetadata, GpuModel, Pair, corrected_prior, features_of, inputs_of, short_name
-from .mix import Estimate, Mask
-from .tuning import Settings, Staged, conformal_quantile, tune
+from .mix import Estimate, Floats, Mask
+from .tuning import Settings, Staged, conformal_quantile, robust_weight, tune
 
 MIN_JOBS = 4
 _MAX_FOLDS = 8
 _PARAMETERS = {
-    "objective": "reg:pseudohubererror",
-    "huber_slope": 0.05,
     "base_score": 0,
     "eta": 0.05,
     "subsample": 0.7,
     "colsample_bynode": 0.6,
-    "min_child_weight": 3,
+    "min_child_weight": 1,
     "nthread": 1,
 }
-_HIDDEN_WEIGHT = 0.25
+_HIDDEN_WEIGHT = 0.1
+_HIDDEN_SHARES = (0.5, 0.4, 0.2, 0.5)  # the GPU's model, then each field of `Sharer`
 
 
 class Measured(NamedTuple):
@@ -50,25 +49,33 @@ def fit_gpu(rows: Sequence[Measured], start: GpuModel | None = None, credit: str
     inputs = inputs_of([row.pair for row in rows], metadata)
     measured = np.array([row.retention for row in rows])
     # Every row again with some figures hidden, so that the trees learn what to do without them.
-    hidden = np.random.default_rng(0).random((len(rows), 4))[:, [0, 1, 2, 3, 1, 2, 3]] < (
-        0.5,
-        *[0.4, 0.2, 0.5] * 2,
-    )
+    gone = np.random.default_rng(0).random((len(rows), 4)) < _HIDDEN_SHARES
+    hidden = np.column_stack([gone, gone[:, 1:]])
     whole, partial = features_of(inputs), features_of(np.where(hidden, np.nan, inputs))
     earlier = start.booster.num_boosted_rounds() if start else 0
 
     def boost(trained: Mask, settings: Settings) -> xgboost.Booster:
         features = np.vstack([whole[trained], partial[trained]])
-        label, weight = np.tile(measured[trained], 2) - features[:, 0], [1, _HIDDEN_WEIGHT]
-        matrix = xgboost.DMatrix(features, label, weight=np.repeat(weight, trained.sum()), nthread=1)
-        parameters = _PARAMETERS | {"max_depth": settings.depth}
-        return xgboost.train(parameters, matrix, settings.trees, xgb_model=start.booster if start else None)
+        target = np.tile(measured[trained], 2) - features[:, 0]
+        weight = np.repeat([1, _HIDDEN_WEIGHT], trained.sum())
+
+        def absolute_error(correction: Floats, _: xgboost.DMatrix) -> tuple[Floats, Floats]:
+            scale = weight * robust_weight(correction - target)
+            return scale * (correction - target), scale
+
+        return xgboost.train(
+            _PARAMETERS | {"max_depth": settings.depth},
+            xgboost.DMatrix(features, nthread=1),
+            settings.trees,
+            obj=absolute_error,
+            xgb_model=start.booster if start else None,
+        )
 
     def grow(trained: Mask, settings: Settings) -> Staged:
         booster = boost(trained, settings)
         return lambda tested, trees: corrected_prior(booster, whole[tested], earlier + trees)
 
-    settings, left_out = tune(grow, pair_splits(rows), measured, depths=(3, 5), trees=(50, 100, 200, 300))
+    settings, left_out = tune(grow, pair_splits(rows), measured, depths=(4, 6), trees=(100, 200, 300))
     errors = np.abs(np.minimum(measured, 1) - left_out)
     quantiles = list(metadata.error_quantiles)
     for code in np.unique(inputs[:, 0]).astype(int):

@@ -121,7 +121,11 @@ def other_terms(s: Shape, learning_share: float, waiting_share: float) -> list[l
         working * (s.workers > 0) * max(s.rllib, s.hand_written) / s.threads,
         waiting_share,
     ]
-    runnable = [*cores, working * s.workers * max(s.rllib, s.hand_written), (working - learning_share) * s.workers]
+    runnable = [
+        *cores,
+        working * s.workers * max(s.rllib, s.hand_written),
+        (working - learning_share) * s.workers,
+    ]
     memory = [
         1 - s.gradient_free,
         1,
@@ -148,7 +152,9 @@ class Solo(NamedTuple):
 
 def step_costs(shapes: Sequence[Shape], weights: Sequence[float]) -> tuple[Floats, Floats]:
     """Seconds for each step by the sum of costs alone, and the trees' inputs."""
-    sampling, learning = (np.array(terms, dtype=float) for terms in zip(*map(time_terms, shapes), strict=True))
+    sampling, learning = (
+        np.array(terms, dtype=float) for terms in zip(*map(time_terms, shapes), strict=True)
+    )
     learning_s = learning @ weights[sampling.shape[1] :]
     wait_s = np.array([waiting_s(shape) for shape in shapes])
     total_s = sampling @ weights[: sampling.shape[1]] + learning_s + wait_s

@@ -6,7 +6,7 @@ import numpy as np
 import xgboost
 from scipy.optimize import least_squares
 
-from .corpus import JobRecord
+from .corpus import Corpus, JobRecord
 from .dataset import splits
 from .mix import Floats, Mask
 from .solo import (
@@ -37,9 +37,17 @@ _PARAMETERS = {
 }
 
 
+def described(corpus: Corpus) -> list[JobRecord]:
+    """Jobs with known settings. A pool larger than its machine stops spinning, so it would mislead."""
+    return [r for r in corpus.jobs.values() if r.config and r.config.threads <= r.profile.spec.machine.cpus]
+
+
 def measured_solo(records: Sequence[JobRecord]) -> Solo:
     specs = [record.profile.spec for record in records]
-    rows = [(1 / s.steps_per_s, s.cpu.cores, s.cpu.cores + s.cpu.queue_wait_cores, s.memory.peak_bytes) for s in specs]
+    rows = [
+        (1 / s.steps_per_s, s.cpu.cores, s.cpu.cores + s.cpu.queue_wait_cores, s.memory.peak_bytes)
+        for s in specs
+    ]
     return Solo(*np.array(rows).T)
 
 
@@ -64,7 +72,9 @@ def fit_solo(records: Sequence[JobRecord]) -> SoloModel:
     def grow(trained: Mask, settings: Settings) -> Staged:
         weights, booster = fit(trained, settings)
         sums, features = summed_costs(shapes, weights)
-        return lambda tested, trees: np.log(corrected(sums, features, booster, trees).seconds_per_step[tested])
+        return lambda tested, trees: np.log(
+            corrected(sums, features, booster, trees).seconds_per_step[tested]
+        )
 
     log_seconds = np.log(measured[:, 0])
     folds = environment_splits(records, _INNER_FOLDS)

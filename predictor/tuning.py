@@ -10,6 +10,7 @@ import numpy as np
 from .mix import Floats, Mask
 
 COVERAGE = 0.9
+_NOISE = 0.04  # in one measurement of a retention
 
 # Given rows and a number of trees, its estimates for those rows.
 Staged = Callable[[Mask, int], Floats]
@@ -39,3 +40,12 @@ def tune(
 def conformal_quantile(scores: Floats) -> float:
     """What a new score stays within nine times in ten, if it is like these."""
     return float(np.sort(scores)[min(len(scores), math.ceil((len(scores) + 1) * COVERAGE)) - 1])
+
+
+def robust_weight(error: Floats) -> Floats:
+    """Least squares with these weights counts an error within the noise by its square, and others by size.
+
+    XGBoost's own pseudo-Huber objective does not move towards a target that is many slopes away.
+    """
+    weight: Floats = 1 / np.hypot(1, error / _NOISE)
+    return weight

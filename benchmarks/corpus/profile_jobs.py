@@ -113,7 +113,9 @@ def main() -> None:
     parser.add_argument("kind", choices=["shared", "solo"])
     kind = parser.parse_args().kind
     if kind == "shared" and find_cpu_cgroups():
-        parser.error("these are profiled as most users must, with no right to make cgroups: see `make corpus`")
+        parser.error(
+            "these are profiled as most users must, with no right to make cgroups: see `make corpus`"
+        )
     with extend_corpus(DEFAULT_CORPUS) as writer:
         if kind == "shared":
             for command in read_commands([Path(__file__).with_name("jobs.yaml")], STEPS):

@@ -15,13 +15,25 @@ from rlsched.predictor.mix import Estimate, Floats, Mask
 from rlsched.predictor.model import Estimator
 
 UNSEEN = Path(__file__).parents[1] / "corpus" / "unseen.jsonl"
-_HEADER = ["", "rows", "**rlsched**", "random forest", "linear", "fair share", "no interference", "cover", "width"]
+_HEADER = [
+    "",
+    "rows",
+    "**rlsched**",
+    "random forest",
+    "linear",
+    "fair share",
+    "no interference",
+    "cover",
+    "width",
+]
 
 
 def tables(corpus: Corpus) -> dict[str, Rows]:
     data = Dataset.of(corpus.runs)
     family = np.array([_family(corpus.jobs[job]) for job in data.job])
-    code_base = np.array([config.framework if (config := corpus.jobs[job].config) else "" for job in data.job])
+    code_base = np.array(
+        [config.framework if (config := corpus.jobs[job].config) else "" for job in data.job]
+    )
     every = np.ones(len(data.job), dtype=bool)
     # profile_jobs.py, which alone records libraries with a profile, refuses to run where it may make cgroups.
     no_rights = np.array([all(job.libraries for job in run.jobs) for run in corpus.runs])[data.group]
@@ -54,9 +66,13 @@ def tables(corpus: Corpus) -> dict[str, Rows]:
         rows.append(_row(label, data, estimate_left_out(data, fold), _baselines(data, fold), tested))
     unseen = Dataset.of(read_corpus(UNSEEN).runs)
     shipped = Estimator().cpu.estimate(unseen.table)
-    rows.append(_row("separate jobs, shipped model", unseen, shipped, None, np.ones(len(unseen.job), dtype=bool)))
+    rows.append(
+        _row("separate jobs, shipped model", unseen, shipped, None, np.ones(len(unseen.job), dtype=bool))
+    )
 
-    distinct = {(g.cpus, *((m.job, m.request_cores, m.limit_cores) for m in g.members)) for g in corpus.groups}
+    distinct = {
+        (g.cpus, *((m.job, m.request_cores, m.limit_cores) for m in g.members)) for g in corpus.groups
+    }
     counts = {
         "jobs": str(len(data.jobs)),
         "different groups": str(len(distinct)),

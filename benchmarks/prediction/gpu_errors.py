@@ -24,7 +24,9 @@ def table(rows: Sequence[Measured]) -> Rows:
         pairs = [rows[index].pair for index in np.flatnonzero(tested)]
         estimate.fill(tested, model.estimate_pairs(pairs))
         unbatched.fill(tested, model.estimate_pairs([_without_batches(pair) for pair in pairs]))
-        untuned[tested] = XGBRegressor(n_jobs=1).fit(inputs[trained], measured[trained]).predict(inputs[tested])
+        untuned[tested] = (
+            XGBRegressor(n_jobs=1).fit(inputs[trained], measured[trained]).predict(inputs[tested])
+        )
         median[tested] = [np.median(measured[trained & (gpu == name)]) for name in gpu[tested]]
     every = np.ones(len(rows), dtype=bool)
     parts = [

@@ -18,7 +18,7 @@ from rlsched.predictor.gpu_training import fit_gpu
 from rlsched.predictor.model import DEFAULT_MODEL
 from rlsched.predictor.model_file import encode
 from rlsched.predictor.solo import DEFAULT_SOLO_MODEL
-from rlsched.predictor.solo_training import fit_solo
+from rlsched.predictor.solo_training import described, fit_solo
 from rlsched.profiler.files import write_whole
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results.md"
@@ -52,7 +52,7 @@ def main() -> None:
     if args.only in (None, "ablation"):
         publish("ablation", ablation.table(corpus))
     if args.only in (None, "solo"):
-        records = [record for record in corpus.jobs.values() if record.config]
+        records = described(corpus)
         solo = fit_solo(records)
         write_whole(DEFAULT_SOLO_MODEL, encode(solo.booster, solo.metadata))
         publish("solo", solo_errors.table(records))

@@ -44,7 +44,9 @@ def test_the_commands_work_when_installed_from(source, tmp_path):
         assert http.post("/extender/filter", json={"Pod": pod("p"), "NodeNames": ["a"]}).json()[
             "NodeNames"
         ] == ["a"]
-    done = rlsched("estimate", "-o", "new.yaml", "--algorithm", "sac", "--environment-kind", "mujoco", **there)
+    done = rlsched(
+        "estimate", "-o", "new.yaml", "--algorithm", "sac", "--environment-kind", "mujoco", **there
+    )
     assert done.returncode == 0, done.stderr
     assert rlsched("train", "-o", "model.ubj", **there).returncode == 0
 

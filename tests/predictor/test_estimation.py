@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rlsched.predictor import estimate_profile, predict
 from rlsched.predictor.solo import Shape, shipped_solo_model
-from rlsched.predictor.solo_training import environment_splits, fit_solo, measured_solo
+from rlsched.predictor.solo_training import described, environment_splits, fit_solo, measured_solo
 from rlsched.profiler import InputError, JobProfile, read_profiles
 from rlsched.scheduler import place
 from tests.support.objects import node, pod, profile, shipped_corpus
@@ -18,12 +18,8 @@ def spec(algorithm="sac", environment_kind="mujoco", **settings):
     return estimate_profile("new", algorithm=algorithm, environment_kind=environment_kind, **settings).spec
 
 
-def described():
-    return [record for record in shipped_corpus().jobs.values() if record.config]
-
-
 def test_the_shipped_model_is_what_at_least_150_measured_configurations_give():
-    records = described()
+    records = described(shipped_corpus())
     assert len({record.config for record in records}) >= 150
     shapes = [Shape.of(record.config) for record in records]
     rebuilt, shipped = fit_solo(records).estimate(shapes), shipped_solo_model().estimate(shapes)
@@ -31,7 +27,7 @@ def test_the_shipped_model_is_what_at_least_150_measured_configurations_give():
 
 
 def test_it_estimates_environments_that_it_never_saw():
-    records = described()
+    records = described(shipped_corpus())
     trained, tested = ([records[i] for i in np.flatnonzero(m)] for m in next(environment_splits(records, 4)))
     assert not {r.config.environment for r in trained} & {r.config.environment for r in tested}
     estimated = fit_solo(trained).estimate([Shape.of(record.config) for record in tested])
@@ -86,7 +82,9 @@ def test_any_accepted_settings_give_a_profile_that_reads_back_and_predicts(**set
         assert "workers" in str(error)  # noqa: PT017
         return
     assert JobProfile.parse(json.loads(json.dumps(made.to_dict())), "test") == made
-    assert made.spec.estimation.low_steps_per_s < made.spec.steps_per_s < made.spec.estimation.high_steps_per_s
+    assert (
+        made.spec.estimation.low_steps_per_s < made.spec.steps_per_s < made.spec.estimation.high_steps_per_s
+    )
     assert all(0 <= p.low <= p.retention <= p.high <= 1 for p in predict([made] * 3, 2))
 
 

@@ -54,7 +54,11 @@ def test_jobs_on_different_gpus_do_not_slow_each_other():
     assert min(Estimator().predict_mixes([apart]).retentions(0)) > 0.97
 
 
-@given(st.lists(st.builds(on_gpu, st.floats(0.2, 1.1) | st.none(), rate=st.floats(1e-3, 1e6)), min_size=3, max_size=5))
+@given(
+    st.lists(
+        st.builds(on_gpu, st.floats(0.2, 1.1) | st.none(), rate=st.floats(1e-3, 1e6)), min_size=3, max_size=5
+    )
+)
 def test_one_more_job_on_a_gpu_never_helps_and_their_order_changes_nothing(jobs):
     every = first(*jobs)
     assert 0 <= every.low <= every.retention <= every.high <= 1
@@ -80,7 +84,9 @@ def corpus_of_pairs(path, jobs, retention):
         for job in jobs:
             writer.append(JobRecord(command_digest=job.name, profile=job))
         for pair in combinations(jobs, 2):
-            members = [Member(job=j.name, request_cores=1, retention=retention, solo_steps_per_s=10) for j in pair]
+            members = [
+                Member(job=j.name, request_cores=1, retention=retention, solo_steps_per_s=10) for j in pair
+            ]
             writer.append(like.model_copy(update={"members": tuple(members)}))
     return path
 
@@ -105,7 +111,7 @@ def test_a_users_pairs_refine_the_gpu_model_and_travel_in_the_model_file(tmp_pat
 @pytest.mark.parametrize("count", [2, 3])
 def test_too_few_pairs_are_refused(tmp_path, use, count):
     corpus = corpus_of_pairs(tmp_path / "c", [on_gpu(0.5, f"job-{n}") for n in range(count)], 0.5)
-    with pytest.raises(InputError, match="too little to learn from: .* at least 4 GPU jobs"):
+    with pytest.raises(InputError, match=r"too little to learn from: .* at least 4 GPU jobs"):
         use(corpus)
 
 
@@ -133,7 +139,14 @@ def test_calibration_measures_gpu_jobs_in_pairs_and_skips_those_that_do_not_fit(
     install_gpu(monkeypatch, tmp_path)
     corpus = run("a", "b", "c")
     assert corpus.jobs["a"].profile.spec.gpu.self_retention == pytest.approx(1, abs=0.15)
-    assert sorted(row.job + row.neighbour for row in gpu_rows(corpus.runs)) == ["ab", "ac", "ba", "bc", "ca", "cb"]
+    assert sorted(row.job + row.neighbour for row in gpu_rows(corpus.runs)) == [
+        "ab",
+        "ac",
+        "ba",
+        "bc",
+        "ca",
+        "cb",
+    ]
     install_gpu(monkeypatch, tmp_path, total_gib=1)
     with pytest.warns(UserWarning, match="a and d do not fit"):
         assert len(run("a", "d").runs) == 3

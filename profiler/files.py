@@ -20,6 +20,10 @@ Json = dict[str, Any]
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_DEPTH = 100
+_KINDS = {
+    kind.lower(): kind
+    for kind in ("Deployment", "Job", "JobProfile", "List", "Node", "Pod", "ReplicaSet", "StatefulSet")
+}
 MAX_ALIASED_VALUES = 1_000_000
 _SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -126,6 +130,8 @@ def as_documents(value: object, source: str, default_kind: str = "", depth: int 
     kind = value.get("kind") or default_kind
     if not kind or not isinstance(kind, str):
         raise InputError(f"{source}: kind: missing from an object whose keys are {list(value)[:6]}")
+    if (meant := _KINDS.get(kind.lower(), kind)) != kind:  # else it would be passed over, as other kinds are
+        raise InputError(f"{source}: kind: should be written {meant}")
     if kind.endswith("List") and "items" in value:
         yield from as_documents(value["items"] or [], source, kind.removesuffix("List"), depth + 1)
     else:

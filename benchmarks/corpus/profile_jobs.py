@@ -5,10 +5,10 @@
 
 import argparse
 import json
-import os
 import random
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy  # noqa: F401  (a loaded extension module shows where the libraries are installed)
@@ -99,8 +99,8 @@ def record(command: Command, duration_s: float, restart: bool, writer: CorpusWri
     print(*command.argv[1:], flush=True)
     with tempfile.TemporaryDirectory() as folder:
         notes = Path(folder) / "notes.json"
-        os.environ["JOB_NOTES"] = str(notes)
-        profile = profile_command(command, duration_s, 120, restart)
+        noting = replace(command, env={**command.env, "JOB_NOTES": str(notes)})
+        profile = profile_command(noting, duration_s, 120, restart)
         described = json.loads(notes.read_text()) if notes.exists() else {}
     libraries = library_versions([psutil.Process()])
     writer.append(

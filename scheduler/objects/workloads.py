@@ -12,7 +12,6 @@ from .shapes import Metadata, PodObject, WorkloadObject
 
 MAX_PODS = 10_000
 WORKLOAD_KINDS = ("Pod", "Job", "Deployment", "ReplicaSet", "StatefulSet")
-_BY_LOWER_CASE = {kind.lower(): kind for kind in (*WORKLOAD_KINDS, "Node", "JobProfile")}
 # These start pods too, so passing over them in silence would mislead.
 _UNSUPPORTED_KINDS = (
     "CronJob",
@@ -38,9 +37,6 @@ class Workload:
 
 
 def read_workloads(documents: Sequence[Document]) -> list[Workload]:
-    for document in documents:
-        if (meant := _BY_LOWER_CASE.get(document.kind.lower(), document.kind)) != document.kind:
-            raise InputError(f"{document.where}: kind: should be written {meant}")
     parsed = [(d, *_parse(d)) for d in documents if d.kind in WORKLOAD_KINDS]
     # `kubectl get all` lists a Deployment, its ReplicaSet and its pods. Only the pods are counted.
     owners = {(o.kind, m.namespace, o.name) for _, m, _, _ in parsed for o in m.owner_references}

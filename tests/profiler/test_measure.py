@@ -125,3 +125,24 @@ def test_memory_that_is_held_only_between_reports_and_a_wrappers_thread_settings
     spec = measure(["env", "OMP_NUM_THREADS=3", sys.executable, "-c", job], 2)
     assert 2e8 < spec.memory.peak_bytes < 2.6e8
     assert spec.threads.environment["OMP_NUM_THREADS"] == "3"
+
+
+def test_a_job_that_lowers_its_own_priority_is_pressed_no_harder():
+    spec = measure(["nice", "-n", "15", *toy("--busy", "--report-every", 1)], 6)
+    assert spec.probe("light").retention == pytest.approx(1 / 2, abs=0.15)
+
+
+@needs_two_cpus
+def test_a_pool_that_is_mostly_idle_is_probed_with_a_core_for_each_thread():
+    code = """
+import hashlib, itertools, time
+from concurrent.futures import ThreadPoolExecutor
+pool, block = ThreadPoolExecutor(2), bytes(2**22)
+for step in itertools.count(1):
+    list(pool.map(hashlib.sha256, [block] * 2))
+    time.sleep(0.04)
+    print(f"step={step}")
+"""
+    spec = profile([sys.executable, "-c", code], name="p", steps_regex=STEPS, duration_s=3, restart=False).spec
+    assert spec.cpu.cores < 1
+    assert spec.probes[0].cores >= 2

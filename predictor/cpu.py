@@ -15,6 +15,7 @@ from .model_file import Versioned
 
 _WIDENING = 1.3  # for each of: an extrapolation, a missing feature, a neighbour that was never measured
 _LEAST_TRUST = 0.5
+_USUAL_EFFICIENCY = 0.8
 
 
 class CpuMetadata(Versioned):
@@ -30,15 +31,17 @@ class CpuMetadata(Versioned):
     groups: Count
 
 
-def starting_point(prior: Floats) -> Floats:
+def starting_point(table: Table) -> Floats:
     """What the trees scale. They can only fall with load, so it must fall more slowly than any job does."""
-    start: Floats = prior / np.maximum(prior, 0.1) ** 0.3
+    share = np.sqrt(np.minimum(table.prior, 1 - table["shortfall"]) * table.queueing_prior)
+    efficiency = np.nan_to_num(table["efficiency"], nan=_USUAL_EFFICIENCY).clip(0.05, 1)
+    start: Floats = share / np.maximum(share, 0.1) ** 0.2 * np.sqrt(efficiency)
     return start
 
 
 def corrected_prior(table: Table, log_factor: Floats, calm_loss: float) -> Floats:
     calm = 1 - calm_loss * table.occupancy  # jobs that never queue still share caches and memory
-    learned = np.minimum(calm, starting_point(table.prior) * np.exp(log_factor))
+    learned = np.minimum(calm, starting_point(table) * np.exp(log_factor))
     contention = table.contention
     retention: Floats = contention * learned + (1 - contention) * calm * table.prior
     return retention
@@ -47,7 +50,8 @@ def corrected_prior(table: Table, log_factor: Floats, calm_loss: float) -> Float
 def spread_inputs(table: Table, retention: Floats) -> Floats:
     """What makes a prediction hard."""
     kind = (table["duty"], table["has_pool"], table["has_workers"], table.contention)
-    return np.array([np.ones_like(retention), retention, retention**2, *kind]).T
+    understated = table.stops_spinning * np.sqrt(np.maximum(0, table.prior - retention))
+    return np.array([np.ones_like(retention), retention, retention**2, understated, *kind]).T
 
 
 @dataclass(frozen=True)

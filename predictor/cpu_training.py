@@ -1,6 +1,7 @@
 """Fit the CPU model. Its settings and its intervals come from errors on jobs that were left out."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import xgboost
@@ -19,7 +20,7 @@ _PARAMETERS = {
     "base_score": 0,
     "eta": 0.06,
     "subsample": 0.8,
-    "colsample_bynode": 0.5,
+    "colsample_bynode": 0.35,
     "min_child_weight": 3,
     "max_bin": 64,
     "monotone_constraints": (-1,) * len(LOAD_FEATURES),
@@ -80,8 +81,10 @@ def _boost(table: Table, measured: Floats, settings: Settings) -> xgboost.Booste
     chance = np.random.default_rng(0).random(len(measured))
     for name, share in OPTIONAL_FEATURES.items():
         hidden[chance < share, FEATURES.index(name)] = np.nan
-    weight = 10 * np.concatenate([table.contention, _HIDDEN_WEIGHT * table.contention])
-    start, target = np.tile(starting_point(table.prior), 2), np.tile(measured, 2)
+    # Trees that must fall with load could follow a pool that stops spinning only by flattering all others.
+    weight = 10 * np.outer([1, _HIDDEN_WEIGHT], table.contention * ~table.stops_spinning).ravel()
+    start = np.concatenate([starting_point(table), starting_point(replace(table, features=hidden))])
+    target = np.tile(measured, 2)
 
     def absolute_error(log_factor: Floats, _: xgboost.DMatrix) -> tuple[Floats, Floats]:
         """Gauss-Newton steps on the error in retention itself, which the trees move through its log."""

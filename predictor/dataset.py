@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -94,8 +94,9 @@ class Dataset:
         return len(np.unique(self.group))
 
     def take(self, mask: Mask) -> Self:
-        columns = {"measured": self.measured[mask], "job": self.job[mask], "group": self.group[mask]}
-        return replace(self, table=self.table.take(mask), **columns)
+        return type(self)(
+            self.table.take(mask), self.measured[mask], self.job[mask], self.group[mask], self.digests
+        )
 
     def rows_of(self, jobs: Collection[str]) -> Mask:
         return np.isin(self.job, list(jobs))

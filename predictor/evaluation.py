@@ -124,11 +124,12 @@ def estimate_left_out(data: Dataset, folds: Iterable[tuple[Mask, Mask]]) -> Esti
 def baseline(data: Dataset, folds: Iterable[tuple[Mask, Mask]], make: Callable[[], Any]) -> Floats:
     """Another learner, given the same inputs and folds, fitted to what the prior misses."""
     table = data.table
-    inputs = np.column_stack([table.features, table.prior, table.occupancy])
-    estimates = table.prior.copy()
+    context = (table.prior, table.queueing_prior, table.occupancy, table.stops_spinning)
+    inputs = np.column_stack([table.features, *context])
+    estimates = table.queueing_prior.copy()
     for trained, tested in folds:
         learner = make_pipeline(SimpleImputer(keep_empty_features=True), make())
-        learner.fit(inputs[trained], (data.measured - table.prior)[trained])
+        learner.fit(inputs[trained], (data.measured - table.queueing_prior)[trained])
         estimates[tested] += learner.predict(inputs[tested])
     return estimates.clip(0, 1)
 

@@ -18,35 +18,24 @@ LOAD_FEATURES = (
     "overload",  # threads that the neighbours add to the queue, for each core
     "shortfall",  # the share of its CPU time that the prior says it loses
     "shortfall_if_busy",  # the same, if its threads never slept
-    "outweighed",  # the neighbours' share of the cgroup weight that contends
-    "neighbour_cores",  # for each core, as are the next two
-    "neighbour_threads",
-    "neighbour_pools",
-    "neighbour_switches",
+    "neighbour_cores",  # for each core
+    "neighbour_threads",  # that run or queue, for each core
 )
 JOB_FEATURES = (
     "duty",  # the share of the time for which each of its threads could run
-    "parallelism",
+    "parallelism",  # its cores, up to two
     "has_pool",
-    "has_workers",
-    "log_switches",  # for each CPU second
-    "efficiency",
-    "light_retention",
-    "heavy_retention",
     "passive",
-    "preempt",
-    "throttle",
-    "used",
+    "has_workers",
+    "log_switches",  # for each CPU second, which shows how tightly its threads wait on each other
+    "efficiency",
+    "heavy_retention",
+    "heavy_cpu_retention",
 )
 FEATURES = LOAD_FEATURES + JOB_FEATURES
 # Those that a profile may lack, each with the share of training's second copies in which it is hidden.
-OPTIONAL_FEATURES = {
-    "efficiency": 0.9,
-    "light_retention": 1.0,
-    "heavy_retention": 0.9,
-    "log_switches": 0.5,
-    "preempt": 0.5,
-}
+OPTIONAL_FEATURES = {"log_switches": 0.4, "efficiency": 0.7, "heavy_retention": 1, "heavy_cpu_retention": 1}
+_SPINS_BELOW = 0.75  # efficiency
 _FULL_CONTENTION = 0.04  # queued threads for each core, from which on the trees alone decide
 
 
@@ -56,10 +45,13 @@ class Table:
 
     features: Floats
     prior: Floats
+    queueing_prior: Floats  # lower for a job that sleeps, which must wait its turn whenever it wakes
     occupancy: Floats  # how much of what the job leaves free its neighbours use
     cpus: Floats
     as_profiled: Mask
     beside_unmeasured: Mask
+    # OpenMP stops spinning when its pool is larger than the node, so there one core fewer does help.
+    stops_spinning: Mask
 
     @property
     def contention(self) -> Floats:
@@ -87,42 +79,42 @@ def describe(batch: Batch, demand: Demand) -> Table:
     own = (runnable, runnable * (1 - duty), demand.threads)
     queued = np.maximum(0, _queued(cpus, *map(batch.total, own)) - _queued(cpus, *own))
     # A pool waits for its slowest thread, so one of 64 is hit by a queue 32 times as often as one of 2.
-    exposure = np.maximum(1, demand.pool / 2)
+    probed = np.where(demand.probes_apply, 1, np.nan)
+    may_spin = (demand.pool > 1) & (batch["passive"] == 0) & ~(probed * batch["efficiency"] > _SPINS_BELOW)
+    exposure = np.where(may_spin, demand.pool / 2, 1)
     neighbour_cores = batch.others(demand.cores)
     neighbour_weight = batch.others(demand.weight * np.minimum(1, runnable))
     weight_share = demand.weight / (demand.weight + neighbour_weight)
     share_if_busy = np.maximum(cpus - neighbour_cores, cpus * weight_share)
-    probed = np.where(demand.probes_apply, 1, np.nan)
-    columns = {
+    usable_cores = np.minimum(cpus, demand.threads)
+    columns: dict[str, Floats | Mask] = {
         "overload": np.minimum(2, exposure * queued / cpus),
         "shortfall": np.minimum(0.9, exposure * (1 - prior)),
-        "shortfall_if_busy": np.clip(exposure * (1 - share_if_busy / np.minimum(cpus, demand.threads)), 0, 1),
-        "outweighed": 1 - weight_share,
+        "shortfall_if_busy": np.clip(exposure * (1 - share_if_busy / usable_cores), 0, 1),
         "neighbour_cores": neighbour_cores / cpus,
         "neighbour_threads": np.minimum(4, batch.others(runnable) / cpus),
-        "neighbour_pools": np.minimum(2, batch.others(demand.cores * (demand.pool > 1)) / cpus),
-        "neighbour_switches": np.log10(10 + batch.others(np.nan_to_num(batch["switches_per_s"])) / cpus),
         "duty": demand.runnable / demand.threads,
         "parallelism": np.minimum(2, demand.unconfined_cores),
         "has_pool": demand.pool > 1,
         "has_workers": batch["processes"] > 1,
         "log_switches": np.log10(10 + batch["switches_per_s"] / np.maximum(batch["cores"], 0.01)),
         "efficiency": probed * batch["efficiency"],
-        "light_retention": probed * batch["light_retention"],
         "heavy_retention": probed * batch["heavy_retention"],
+        "heavy_cpu_retention": probed * batch["heavy_cpu_retention"],
         "passive": batch["passive"],
-        "preempt": np.log10(10 + batch["preemptions_per_s"]),
-        "throttle": batch["limit_cores"] < 100,
-        "used": batch["cores"] / (batch["cores"] + batch["queue_wait_cores"] + 1e-9),
     }
+    working = np.minimum(1, demand.cores / usable_cores)
+    stretch = 1 / np.maximum(0.02, 1 - columns["shortfall_if_busy"])
     unmeasured = np.isnan(batch["steps_per_s"]) + batch["estimated"]
     return Table(
         features=np.array([columns[name] for name in FEATURES], dtype=float).T,
         prior=prior,
+        queueing_prior=np.minimum(prior, 1 / (1 - working + working * stretch)),
         occupancy=np.minimum(1, neighbour_cores / np.maximum(cpus - demand.cores, 0.1)),
         cpus=cpus,
         as_profiled=demand.pool == batch["pool"],
         beside_unmeasured=batch.others(unmeasured * demand.cores) > 0.25 * neighbour_cores + 1e-6,
+        stops_spinning=may_spin & (demand.pool > np.ceil(cpus)),
     )
 
 

@@ -21,7 +21,9 @@ from .model import Estimator, Model
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_CONTEXT = ("prior", "occupancy", "cpus", "as_profiled", "beside_unmeasured")
+_AMOUNTS = ("prior", "queueing_prior", "occupancy", "cpus")
+_FLAGS = ("as_profiled", "beside_unmeasured", "stops_spinning")
+_CONTEXT = _AMOUNTS + _FLAGS
 
 
 def corpus_frame(*corpora: StrPath) -> "DataFrame":
@@ -136,11 +138,7 @@ def _table(X: "DataFrame", also: tuple[str, ...] = ()) -> Table:
         if np.isinf(values).any() or (values < 0).any():
             raise InputError(f"X: {name}: negative or infinite. The inputs have units: do not scale them")
         columns[name] = values
-    return Table(
-        features=np.column_stack([columns[name] for name in FEATURES]),
-        prior=columns["prior"],
-        occupancy=columns["occupancy"],
-        cpus=columns["cpus"],
-        as_profiled=columns["as_profiled"] > 0,
-        beside_unmeasured=columns["beside_unmeasured"] > 0,
-    )
+    context: dict[str, Any] = {
+        name: columns[name] > 0 if name in _FLAGS else columns[name] for name in _CONTEXT
+    }
+    return Table(features=np.column_stack([columns[name] for name in FEATURES]), **context)

@@ -90,7 +90,8 @@ def features_of(inputs: Floats) -> Floats:
 
 def _duty(self_retention: Floats) -> Floats:
     """Work takes twice as long while both want the GPU, so a job of duty d keeps 1/(1 + d²) beside a copy."""
-    return np.sqrt(1 / np.nan_to_num(self_retention, nan=0.5).clip(0.05, 1) - 1)
+    duty: Floats = np.sqrt(1 / np.nan_to_num(self_retention, nan=0.5).clip(0.05, 1) - 1)
+    return duty
 
 
 def corrected_prior(booster: xgboost.Booster, features: Floats, trees: int = 0) -> Floats:

@@ -1,6 +1,7 @@
 """Fit the GPU model to measured pairs."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -89,8 +90,8 @@ def estimate_gpu_left_out(rows: Sequence[Measured], start: GpuModel | None = Non
     check_pairs(rows)
     whole = Estimate.blank(len(rows))
     for trained, tested in pair_splits(rows):
-        model = fit_gpu([rows[index] for index in np.flatnonzero(trained)], start)
-        whole.fill(tested, model.estimate_pairs([rows[index].pair for index in np.flatnonzero(tested)]))
+        model = fit_gpu(list(compress(rows, trained)), start)
+        whole.fill(tested, model.estimate_pairs([row.pair for row in compress(rows, tested)]))
     return whole
 
 

@@ -36,15 +36,12 @@ class Traits(NamedTuple):
     steps_per_s: float = math.nan
     queue_wait_cores: float = 0.0
     switches_per_s: float = math.nan
-    preemptions_per_s: float = math.nan
     pool: int = 1
     processes: int = 1
     passive: bool = False
     follows_host: bool = False
     heeds_environment: bool = False
     profiled_cpus: float = math.inf
-    light_retention: float = math.nan
-    light_cpu_retention: float = math.nan
     heavy_retention: float = math.nan
     heavy_cpu_retention: float = math.nan
     efficiency: float = math.nan  # steps per CPU second under the probes, over the same alone
@@ -57,13 +54,12 @@ class Traits(NamedTuple):
         cpu = sum(probe.cpu_retention * probe.duration_s for probe in spec.probes)
         steps = sum(probe.retention * probe.duration_s for probe in spec.probes)
         threads = spec.threads
-        light, heavy = spec.probe("light"), spec.probe("heavy")
+        heavy = spec.probe("heavy")
         return cls(
             steps_per_s=spec.steps_per_s,
             cores=spec.cpu.cores,
             queue_wait_cores=spec.cpu.queue_wait_cores,
             switches_per_s=_or_nan(spec.cpu.voluntary_switches_per_s),
-            preemptions_per_s=_or_nan(spec.cpu.involuntary_switches_per_s),
             threads=max(threads.busy, threads.largest_pool),
             pool=threads.largest_pool,
             processes=threads.busy_processes,
@@ -72,8 +68,6 @@ class Traits(NamedTuple):
             heeds_environment=bool(threads.follow_host)
             or threads_set_by(threads.environment) == threads.largest_pool,
             profiled_cpus=spec.machine.cpus,
-            light_retention=light.retention if light else math.nan,
-            light_cpu_retention=light.cpu_retention if light else math.nan,
             heavy_retention=heavy.retention if heavy else math.nan,
             heavy_cpu_retention=heavy.cpu_retention if heavy else math.nan,
             efficiency=min(1.0, steps / cpu) if cpu else math.nan,

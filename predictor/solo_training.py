@@ -1,6 +1,7 @@
 """Fit the model of solo runs to profiles whose settings are known."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 import xgboost
@@ -63,7 +64,7 @@ def fit_solo(records: Sequence[JobRecord]) -> SoloModel:
     measured = np.column_stack(measured_solo(records))
 
     def fit(trained: Mask, settings: Settings) -> tuple[list[list[float]], xgboost.Booster]:
-        own = [shapes[index] for index in np.flatnonzero(trained)]
+        own = list(compress(shapes, trained))
         weights = _fit_weights(own, measured[trained])
         sums, features = summed_costs(own, weights)
         matrix = xgboost.DMatrix(features, np.log(measured[trained] / sums), nthread=1)

@@ -16,7 +16,11 @@ from rlsched.predictor.mix import Floats
 
 _FOLDS = 12
 _TAKEN_AWAY = {
-    "probes": ("efficiency",),
+    "the probes": ("efficiency", "heavy_retention", "heavy_cpu_retention"),
+    "the neighbours' totals": ("neighbour_cores", "neighbour_threads"),
+    "its threads' duty and cores": ("duty", "parallelism"),
+    "its thread pool": ("has_pool", "passive"),
+    "how tightly its processes wait on each other": ("has_workers", "log_switches"),
 }
 _ADDED: dict[str, Callable[[JobRecord, JobConfig], float | None]] = {
     "on- or off-policy": lambda _, config: config.algorithm in OFF_POLICY,
@@ -44,7 +48,7 @@ def table(corpus: Corpus) -> Rows:
     whole = errors(features)
     rows = [["features", "error", "change"], ["the model's", f"{whole.mean():.4f}", ""]]
     for name, members in _TAKEN_AWAY.items():
-        rows.append(row(f"without {name}", np.where(np.isin(FEATURES, members), 0, features)))
+        rows.append(row(f"without {name}", np.where(np.isin(FEATURES, members), 1, features)))
     records = [corpus.jobs[job] for job in data.job]
     added = {
         name: np.array([read(r, r.config) if r.config else None for r in records], dtype=float)

@@ -53,7 +53,8 @@ def tables(corpus: Corpus) -> dict[str, Rows]:
         "**every job, left out**": every,
         "on two cores": data.table.cpus == 2,
         "on one core": data.table.cpus == 1,
-        "with a thread pool": data.table["has_pool"] > 0,
+        "spinning pools larger than their node": data.table.stops_spinning,
+        "all but those": ~data.table.stops_spinning,
         f"the worst family, {worst}": family == worst,
         "profiled without the right to make cgroups": no_rights,
     }

@@ -144,7 +144,9 @@ def test_a_name_that_kubernetes_would_not_read_as_text_is_saved_in_quotes(tmp_pa
     assert f"name: '{name}'" in (tmp_path / "p.yaml").read_text()
 
 
-@pytest.mark.parametrize(("kind", "meant"), [("Jobprofile", "JobProfile"), ("node", "Node"), ("list", "List")])
+@pytest.mark.parametrize(
+    ("kind", "meant"), [("Jobprofile", "JobProfile"), ("node", "Node"), ("list", "List")]
+)
 def test_a_kind_in_the_wrong_case_is_refused_and_not_passed_over(kind, meant):
     with pytest.raises(InputError, match=f"kind: should be written {meant}"):
         parse_documents(f"kind: {kind}".encode(), "f")

@@ -143,6 +143,8 @@ for step in itertools.count(1):
     time.sleep(0.04)
     print(f"step={step}")
 """
-    spec = profile([sys.executable, "-c", code], name="p", steps_regex=STEPS, duration_s=3, restart=False).spec
+    spec = profile(
+        [sys.executable, "-c", code], name="p", steps_regex=STEPS, duration_s=3, restart=False
+    ).spec
     assert spec.cpu.cores < 1
     assert spec.probes[0].cores >= 2

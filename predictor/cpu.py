@@ -68,6 +68,7 @@ class CpuModel:
             )
         retention = corrected_prior(table, log_factor, metadata.calm_loss)
         beyond_load, distance = self._distances(table)
+        retention -= np.minimum(1, beyond_load) * np.maximum(0, retention - table.prior)
         trust = np.maximum(_LEAST_TRUST, 1 / (1 + distance))
         retention = np.clip(table.prior + trust * (retention - table.prior), 0, 1)
         extrapolated = (beyond_load > 0) | (distance > 0) | ~table.as_profiled
@@ -82,8 +83,8 @@ class CpuModel:
     def _distances(self, table: Table) -> tuple[Floats, Floats]:
         """How far outside the training data the load lies, and how far the job and the node do.
 
-        The units are widths of a feature's range. Past the greatest load the trees are flat, so there the
-        prior takes over by itself.
+        The units are widths of a feature's range. Past the greatest load the trees are flat, and the
+        prior may only lower their answer, or a further neighbour could raise it.
         """
         metadata = self.metadata
         lowest, highest = np.array([metadata.lowest]).T, np.array([metadata.highest]).T

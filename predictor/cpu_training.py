@@ -21,7 +21,7 @@ _PARAMETERS = {
     "eta": 0.06,
     "subsample": 0.8,
     "colsample_bynode": 0.35,
-    "min_child_weight": 3,
+    "min_child_weight": 0.5,
     "max_bin": 64,
     "monotone_constraints": (-1,) * len(LOAD_FEATURES),
     "nthread": 1,

@@ -20,6 +20,7 @@ LOAD_FEATURES = (
     "shortfall_if_busy",  # the same, if its threads never slept
     "neighbour_cores",  # for each core
     "neighbour_threads",  # that run or queue, for each core
+    "steady_neighbours",  # the same for lone threads that never sleep, which hurt a pool most
 )
 JOB_FEATURES = (
     "duty",  # the share of the time for which each of its threads could run
@@ -78,21 +79,26 @@ def describe(batch: Batch, demand: Demand) -> Table:
     duty = runnable / demand.threads
     own = (runnable, runnable * (1 - duty), demand.threads)
     queued = np.maximum(0, _queued(cpus, *map(batch.total, own)) - _queued(cpus, *own))
-    # A pool waits for its slowest thread, so one of 64 is hit by a queue 32 times as often as one of 2.
     probed = np.where(demand.probes_apply, 1, np.nan)
     may_spin = (demand.pool > 1) & (batch["passive"] == 0) & ~(probed * batch["efficiency"] > _SPINS_BELOW)
+    # A pool waits for its slowest thread, so one of 64 is hit by a queue 32 times as often as one of 2.
     exposure = np.where(may_spin, demand.pool / 2, 1)
     neighbour_cores = batch.others(demand.cores)
     neighbour_weight = batch.others(demand.weight * np.minimum(1, runnable))
     weight_share = demand.weight / (demand.weight + neighbour_weight)
     share_if_busy = np.maximum(cpus - neighbour_cores, cpus * weight_share)
     usable_cores = np.minimum(cpus, demand.threads)
+    working = np.minimum(1, demand.cores / usable_cores)
+    shortfall_if_busy = np.clip(exposure * (1 - share_if_busy / usable_cores), 0, 1)
+    # A spinning pool's threads run all at once or not at all, so its idle time leaves no core free.
+    shortfall = np.maximum(exposure * (1 - prior), may_spin * working * shortfall_if_busy)
     columns: dict[str, Floats | Mask] = {
         "overload": np.minimum(2, exposure * queued / cpus),
-        "shortfall": np.minimum(0.9, exposure * (1 - prior)),
-        "shortfall_if_busy": np.clip(exposure * (1 - share_if_busy / usable_cores), 0, 1),
+        "shortfall": np.minimum(0.9, shortfall),
+        "shortfall_if_busy": shortfall_if_busy,
         "neighbour_cores": exposure * neighbour_cores / cpus,
         "neighbour_threads": np.minimum(4, exposure * batch.others(runnable) / cpus),
+        "steady_neighbours": exposure * batch.others(demand.cores * duty**2 / demand.threads) / cpus,
         "duty": demand.runnable / demand.threads,
         "parallelism": np.minimum(2, demand.unconfined_cores),
         "has_pool": demand.pool > 1,
@@ -103,8 +109,7 @@ def describe(batch: Batch, demand: Demand) -> Table:
         "heavy_cpu_retention": probed * batch["heavy_cpu_retention"],
         "passive": batch["passive"],
     }
-    working = np.minimum(1, demand.cores / usable_cores)
-    stretch = 1 / np.maximum(0.02, 1 - columns["shortfall_if_busy"])
+    stretch = 1 / np.maximum(0.02, 1 - shortfall_if_busy)
     unmeasured = np.isnan(batch["steps_per_s"]) + batch["estimated"]
     return Table(
         features=np.array([columns[name] for name in FEATURES], dtype=float).T,

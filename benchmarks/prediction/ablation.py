@@ -17,7 +17,7 @@ from rlsched.predictor.mix import Floats
 _FOLDS = 12
 _TAKEN_AWAY = {
     "the probes": ("efficiency", "heavy_retention", "heavy_cpu_retention"),
-    "the neighbours' totals": ("neighbour_cores", "neighbour_threads"),
+    "the neighbours' totals": ("neighbour_cores", "neighbour_threads", "steady_neighbours"),
     "its threads' duty and cores": ("duty", "parallelism"),
     "its thread pool": ("has_pool", "passive"),
     "how tightly its processes wait on each other": ("has_workers", "log_switches"),

@@ -106,7 +106,7 @@ def test_a_jobs_name_changes_nothing(first, others):
 
 def test_spinning_threads_collapse_beside_a_busy_job_but_not_beside_a_waiting_one_or_with_room():
     assert kept(job("spinning"), job("busy"), cpus=2) < 0.25
-    assert kept(job("spinning"), job("waiting"), cpus=2) > 0.5
+    assert kept(job("spinning"), job("waiting"), cpus=2) > 0.7
     assert kept(job("spinning"), job("busy"), cpus=4) > 0.85
     assert kept(job("passive"), job("busy"), cpus=2) > 0.5
 

@@ -90,6 +90,6 @@ def test_a_probe_gives_the_job_its_cpus_back():
     cpus = sorted(os.sched_getaffinity(0))
     with Job(Command("toy", tuple(toy()), STEPS)) as job:
         (process,) = job.processes()
-        with pressure(job, cpus[-1:], stressors=1, busy_threads=1):
+        with pressure(job, cpus[-1:], stressors=1, busy_threads=[process.pid]):
             assert process.cpu_affinity() == cpus[-1:]
         assert process.cpu_affinity() == cpus

@@ -17,6 +17,9 @@ ClusterFile = Annotated[
 Kubeconfig = Annotated[
     Path | None, Option("--kubeconfig", metavar="FILE", help="A live cluster's kubeconfig.")
 ]
+SettingsFile = Annotated[
+    Path | None, Option("--settings", metavar="FILE", help="Link rates, caps on floors, and time-outs.")
+]
 
 
 def load_model(path: Path | None) -> "Model | None":

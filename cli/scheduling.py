@@ -7,24 +7,29 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from .options import AsJson, ClusterFile, Kubeconfig, ModelFile, load_model
+from .options import AsJson, ClusterFile, Kubeconfig, ModelFile, SettingsFile, load_model
 from .terminal import print_json, say
 
 
 def place(
     files: Annotated[
         list[Path],
-        Option("--filename", "-f", metavar="FILE", help="Pods, Jobs, Deployments and JobProfiles."),
+        Option(
+            "--filename", "-f", metavar="FILE", help="Pods, Jobs, RayJobs and their like, and JobProfiles."
+        ),
     ],
     cluster: ClusterFile = None,
     kubeconfig: Kubeconfig = None,
     model: ModelFile = None,
+    settings: SettingsFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Show where each pod would go, and why. Nothing is bound."""
     from rlsched import scheduler
 
-    placements = scheduler.place(*files, cluster=cluster, kubeconfig=kubeconfig, model=load_model(model))
+    placements = scheduler.place(
+        *files, cluster=cluster, kubeconfig=kubeconfig, model=load_model(model), settings=settings
+    )
     placed = sum(placement.node is not None for placement in placements)
     if as_json:
         print_json({"placements": [asdict(placement) for placement in placements]})
@@ -42,13 +47,31 @@ def serve(
     kubeconfig: Kubeconfig = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N")] = 8000,
+    extender_port: Annotated[
+        int | None,
+        Option(min=0, max=65535, metavar="N", help="Serve the extender's verbs here alone, on loopback."),
+    ] = None,
+    token_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Holds the bearer token that REST asks for.")
+    ] = None,
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="A certificate for --port, in PEM.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
+    lease: Annotated[
+        str | None,
+        Option(metavar="NAMESPACE/NAME", help="Act only while this host's kube-scheduler holds this Lease."),
+    ] = None,
+    shadow: Annotated[
+        bool, Option("--shadow", help="Bind nothing: record where other schedulers' pods would have gone.")
+    ] = False,
     model: ModelFile = None,
+    settings: SettingsFile = None,
 ) -> None:
     """Run the kube-scheduler extender and the REST service."""
     from rlsched.scheduler.service import server
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
-    server.serve(cluster, kubeconfig, host, port, load_model(model))
+    listeners = server.Listeners(host, port, extender_port, token_file, tls_cert, tls_key)
+    server.serve(listeners, cluster, kubeconfig, model=model, settings=settings, lease=lease, shadow=shadow)
 
 
 def scheduler_config(

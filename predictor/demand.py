@@ -1,5 +1,6 @@
 """What each job would ask of its node's CPUs if it had the node to itself."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -54,9 +55,7 @@ def demand_of(batch: Batch) -> Demand:
 
 
 @lru_cache(maxsize=4096)
-def share_of_demand_met(cpus: float, tenant: Tenant) -> float:
-    """Below 1 on a node with fewer cores than the job used when profiled, which retention does not show."""
-    if tenant.traits is None:
-        return 1.0
-    wanted = demand_of(Batch([Mix(tenant.traits.profiled_cpus, (tenant,))])).cores.item()
-    return min(1.0, cpus / wanted)
+def cores_wanted(tenant: Tenant) -> float:
+    """On a node with fewer cores than this, the job is slower even alone, which retention does not show."""
+    cpus = tenant.traits.profiled_cpus if tenant.traits else math.inf
+    return float(demand_of(Batch([Mix(cpus, (tenant,))])).cores.item())

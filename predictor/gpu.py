@@ -1,7 +1,6 @@
 """What jobs keep of their speed when they take turns on one GPU."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import xgboost
 from rlsched.profiler.files import read_bytes
 from rlsched.profiler.schema import Amount, Count
 
-from .mix import Batch, Estimate, Floats, Mask, Traits
+from .mix import Batch, Estimate, Floats, Mask, Traits, delay_of, short_name, slowed
 from .model_file import DATA, Versioned, decode
 
 DEFAULT_GPU_MODEL = DATA / "gpu.ubj"
@@ -62,12 +61,6 @@ class GpuMetadata(Versioned):
     fastest_steps_per_s: Amount
     jobs: tuple[str, ...]
     rows: Count
-
-
-def short_name(gpu_model: str) -> str:
-    """NVML's `Tesla V100-SXM2-16GB` and a node label's `Tesla-V100-SXM2-16GB` are both `v100`."""
-    words: list[str] = re.findall(r"[a-z0-9]+", gpu_model.lower())
-    return next((word for word in words if re.search(r"\d", word)), "-".join(words))
 
 
 def inputs_of(pairs: Sequence[Pair], metadata: GpuMetadata) -> Floats:
@@ -133,7 +126,7 @@ class GpuModel:
         rows, size = [row for row, _ in found], len(on_cpu.retention)
         on_gpu = self.estimate_pairs([pair for _, pair in found])
         retention, low, high = (
-            cpu / (1 + cpu * np.bincount(rows, 1 / np.maximum(gpu, 1e-6) - 1, size))
+            slowed(cpu, np.bincount(rows, delay_of(gpu), size).astype(float))
             for cpu, gpu in zip(on_cpu[:3], on_gpu[:3], strict=True)
         )
         # Only pairs were measured, each with cores to spare.

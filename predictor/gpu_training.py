@@ -9,8 +9,8 @@ import xgboost
 
 from rlsched.profiler.errors import InputError
 
-from .gpu import FEATURES, GpuMetadata, GpuModel, Pair, corrected_prior, features_of, inputs_of, short_name
-from .mix import Estimate, Floats, Mask
+from .gpu import FEATURES, GpuMetadata, GpuModel, Pair, corrected_prior, features_of, inputs_of
+from .mix import Estimate, Floats, Mask, short_name
 from .tuning import Settings, Staged, conformal_quantile, robust_weight, tune
 
 MIN_JOBS = 4

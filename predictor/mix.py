@@ -1,11 +1,12 @@
 """What a predictor is asked and what it answers. These are plain values, so placement needs no XGBoost."""
 
 import math
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, Self
+from typing import Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from rlsched.profiler.job_profile import THREAD_COUNT_VARIABLES, Gpu, ProfileSpe
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Share = TypeVar("Share", float, Floats)
 
 
 def threads_set_by(environment: Mapping[str, str]) -> int | None:
@@ -181,7 +183,7 @@ class Forecast:
 
     def __init__(self, batch: Batch, estimate: Estimate, solo_steps_per_s: Floats) -> None:
         self._batch = batch
-        self._estimate = estimate
+        self.estimate = estimate
         self._solo_steps_per_s = solo_steps_per_s
         self._retentions: list[float] = estimate.retention.tolist()
 
@@ -190,7 +192,7 @@ class Forecast:
 
     def prediction(self, mix: int, tenant: int) -> Prediction:
         row = self._batch.starts[mix] + tenant
-        retention, low, high, extrapolated = (column[row].item() for column in self._estimate)
+        retention, low, high, extrapolated = (column[row].item() for column in self.estimate)
         if (traits := self._batch.tenants[row].traits) is None:
             return Prediction(retention, low, high, None, "requests", False)
         steps_per_s = self._solo_steps_per_s[row].item() * retention
@@ -198,5 +200,29 @@ class Forecast:
         return Prediction(retention, low, high, steps_per_s, basis, extrapolated)
 
 
+class GpuPair(NamedTuple):
+    gpu_model: str
+    job: Traits | None
+    neighbour: Traits | None
+
+
+def short_name(gpu_model: str) -> str:
+    """NVML's `Tesla V100-SXM2-16GB` and a node label's `Tesla-V100-SXM2-16GB` are both `v100`."""
+    words: list[str] = re.findall(r"[a-z0-9]+", gpu_model.lower())
+    return next((word for word in words if re.search(r"\d", word)), "-".join(words))
+
+
+def delay_of(retention: Floats) -> Floats:
+    """The time that a job loses, in units of the time that it needs alone. Delays add up."""
+    return 1 / np.maximum(retention, 1e-6) - 1
+
+
+def slowed(retention: Share, delay: Share) -> Share:
+    return retention / (1 + retention * delay)
+
+
 class Predictor(Protocol):
     def predict_mixes(self, mixes: Sequence[Mix]) -> Forecast: ...
+
+    def predict_gpu_pairs(self, pairs: Sequence[GpuPair]) -> Estimate:
+        """What each job keeps beside its neighbour on one GPU, with cores to spare."""

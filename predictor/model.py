@@ -14,9 +14,10 @@ from rlsched.profiler.job_profile import JobProfile
 
 from .cpu import CpuMetadata, CpuModel
 from .demand import demand_of
+from .fallback import Prior
 from .features import FEATURES, describe
-from .gpu import GpuModel, decode_gpu_model, shipped_gpu_model
-from .mix import Batch, Forecast, Mix, Prediction, Tenant, Traits
+from .gpu import GpuModel, Pair, Sharer, decode_gpu_model, shipped_gpu_model
+from .mix import Batch, Estimate, Forecast, GpuPair, Mix, Prediction, Predictor, Tenant, Traits
 from .model_file import DATA, decode, encode
 
 DEFAULT_MODEL = DATA / "model.ubj"
@@ -69,6 +70,18 @@ class Estimator:
             estimate = self.gpu.slow_down(batch, estimate)
         return Forecast(batch, estimate, batch["steps_per_s"] * demand.solo_speed)
 
+    def predict_gpu_pairs(self, pairs: Sequence[GpuPair]) -> Estimate:
+        estimate = Prior().predict_gpu_pairs(pairs)
+        profiled = {
+            index: Pair(gpu_model, Sharer.of(job), Sharer.of(other))
+            for index, (gpu_model, job, other) in enumerate(pairs)
+            if job and job.gpu and other and other.gpu
+        }
+        if profiled:
+            rows = np.isin(np.arange(len(pairs)), list(profiled))
+            estimate.fill(rows, self.gpu.estimate_pairs(list(profiled.values())))
+        return estimate
+
 
 @cache
 def _default_model() -> Model:
@@ -80,8 +93,12 @@ def predict(profiles: Sequence[JobProfile], cpus: float, *, model: Model | None 
 
     Those that were profiled on a GPU take turns on one.
     """
+    return predict_with(Estimator(model), profiles, cpus)
+
+
+def predict_with(predictor: Predictor, profiles: Sequence[JobProfile], cpus: float) -> list[Prediction]:
     if not (math.isfinite(cpus) and 0 < cpus <= MAX_CPUS):
         raise InputError(f"cpus: expected a number above 0 and up to {MAX_CPUS}, found {cpus:g}")
     tenants = tuple(Tenant(Traits.of(profile.spec), request_cores=1.0, gpu_index=0) for profile in profiles)
-    forecast = Estimator(model).predict_mixes([Mix(cpus, tenants)])
+    forecast = predictor.predict_mixes([Mix(cpus, tenants)])
     return [forecast.prediction(0, index) for index in range(len(tenants))]

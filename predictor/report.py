@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from rlsched.profiler.job_profile import JobProfile
 
-from .model import Model, predict
+from .mix import Predictor
+from .model import predict_with
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class PredictedJob:
     extrapolated: bool
 
 
-def predict_jobs(profiles: Sequence[JobProfile], cpus: float, model: Model | None) -> list[PredictedJob]:
+def predict_jobs(profiles: Sequence[JobProfile], cpus: float, predictor: Predictor) -> list[PredictedJob]:
     return [
         PredictedJob(
             profile.name,
@@ -30,5 +31,5 @@ def predict_jobs(profiles: Sequence[JobProfile], cpus: float, model: Model | Non
             prediction.basis,
             prediction.extrapolated,
         )
-        for profile, prediction in zip(profiles, predict(profiles, cpus, model=model), strict=True)
+        for profile, prediction in zip(profiles, predict_with(predictor, profiles, cpus), strict=True)
     ]

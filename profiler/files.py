@@ -22,7 +22,10 @@ MAX_FILE_BYTES = 256 * 2**20
 MAX_DEPTH = 100
 _KINDS = {
     kind.lower(): kind
-    for kind in ("Deployment", "Job", "JobProfile", "List", "Node", "Pod", "ReplicaSet", "StatefulSet")
+    for kind in (
+        *("Deployment", "Job", "JobProfile", "JobSet", "List", "Node", "NodeLoad", "Pod", "PodGroup"),
+        *("PyTorchJob", "RayCluster", "RayJob", "ReplicaSet", "StatefulSet"),
+    )
 }
 MAX_ALIASED_VALUES = 1_000_000
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -111,11 +114,16 @@ def read_bytes(path: Path) -> bytes:
 
 def parse_documents(data: bytes, source: str) -> list[Document]:
     """Objects from JSON or YAML, with each `List` replaced by its items."""
+    return [document for value in parse_values(data, source) for document in as_documents(value, source)]
+
+
+def parse_values(data: bytes, source: str) -> list[object]:
+    """Each document of JSON or YAML that is not empty."""
     try:
         values = [json.loads(data)]
     except (ValueError, RecursionError):
         values = _parse_yaml(data, source)
-    return [document for value in values if value is not None for document in as_documents(value, source)]
+    return [value for value in values if value is not None]
 
 
 def as_documents(value: object, source: str, default_kind: str = "", depth: int = 0) -> Iterator[Document]:

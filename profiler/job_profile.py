@@ -55,6 +55,13 @@ class Gpu(ClosedSchema):
     batch: Count | None = None  # samples in one gradient step
 
 
+class Traffic(ClosedSchema):
+    """What this role exchanges with all its peers in a gang, at full speed."""
+
+    rollout_bytes_per_s: Amount  # from actors to learners
+    weight_bytes_per_s: Amount  # from learners to actors
+
+
 class Probe(ClosedSchema):
     """How the job fared when it shared `cores` cores with `stressors` busy processes."""
 
@@ -101,6 +108,7 @@ class ProfileSpec(ClosedSchema):
     memory: Memory
     io: Io | None = None
     gpu: Gpu | None = None
+    traffic: Traffic | None = None
     probes: tuple[Probe, ...] = ()
     machine: Machine
     measurement: Measurement | None = None

@@ -1,28 +1,37 @@
 """Place pods one after another on a copy of a cluster. Nothing is bound."""
 
+import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from rlsched.predictor.mix import Predictor
+from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator, Model
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Document, StrPath, as_documents, read_documents
 from rlsched.profiler.job_profile import JobProfile
 
-from .intake import load_documents
+from .booking.ledger import Ledger
+from .intake import identity_of, load_documents
 from .kube.api import Api
 from .kube.watch import list_once
-from .ledger import Ledger
+from .objects.controllers import TEMPLATES
+from .objects.loads import parse_reading
 from .objects.nodes import parse_node
 from .objects.pods import to_pod
-from .objects.workloads import WORKLOAD_KINDS, passed_over, read_workloads
-from .placement.cluster import Cluster, KnownProfile
-from .placement.decide import decide, describe_bound
+from .objects.shapes import PodGroupObject
+from .objects.workloads import passed_over, read_workloads
+from .placement.cluster import Cluster
+from .placement.decide import decide, describe_on
 from .placement.explain import Placement, explain
-from .placement.values import Pod
+from .placement.foresight import Foresight
+from .placement.gangs import plan_gang
+from .placement.outcome import Decision
+from .placement.settings import Settings
+from .placement.values import Identity, KnownProfile, Named, Pod
 
 Source = StrPath | JobProfile | Mapping[str, Any]
 
@@ -32,16 +41,18 @@ def place(
     cluster: Source | Iterable[Source] | None = None,
     kubeconfig: StrPath | None = None,
     model: Model | None = None,
+    settings: StrPath | None = None,
 ) -> list[Placement]:
-    """Where rlsched would put each pod of these Pods, Jobs and Deployments, in the order given.
+    """Where rlsched would put each pod of these Pods, Jobs, RayJobs and their like, in the order given.
 
     An object is a path, a JobProfile, or a Kubernetes object as a dict. The cluster comes from `cluster`,
     from `kubeconfig`, from Nodes among the objects, or failing those from the usual kubeconfig.
+    `settings` is the path of the scheduler's settings.
     """
     if cluster is not None and kubeconfig is not None:
         raise InputError("give either a cluster file or a kubeconfig, not both")
     documents = _documents(objects)
-    ledger = Ledger(Estimator(model))
+    ledger = Ledger(Guarded(Estimator(model)), Settings.read(settings))
     if cluster is not None:
         one = isinstance(cluster, str | PathLike | Mapping)
         load_cluster(ledger, _documents([cluster] if one else cluster))  # type: ignore[arg-type, list-item]
@@ -73,34 +84,65 @@ def _documents(sources: Iterable[Source]) -> list[Document]:
     return documents
 
 
-def place_documents(documents: Sequence[Document], cluster: Cluster, predictor: Predictor) -> list[Placement]:
+def place_documents(documents: Sequence[Document], cluster: Cluster, predictor: Guarded) -> list[Placement]:
     """`cluster` is changed, so it must be the caller's own copy."""
     for document in documents:
-        if document.kind == "Node":
-            node = parse_node(document.body, document.where)
-            cluster.nodes[node.name] = node
-        elif document.kind == "JobProfile":
-            profile = JobProfile.parse(document.body, document.where)
-            cluster.profiles[profile.namespace, profile.name] = KnownProfile.of(profile)
+        _amend(cluster, document)
     pods = _pods(documents)
 
     # A given pod stands in for its namesake in the cluster, and one that names its node is there first.
     names = {pod.identity[:2] for pod in pods}
     for node_name, residents in list(cluster.residents.items()):
-        for identity in residents.pods:
+        for identity in residents:
             if identity[:2] in names:
                 cluster.unseat(identity, node_name)
+    gangs: defaultdict[Named, list[Pod]] = defaultdict(list)
     for pod in pods:
         if pod.node_name and not pod.finished:
             cluster.seat(pod, pod.node_name)
-    return [_place(pod, cluster, predictor) for pod in pods]
+        elif pod.gang and not pod.finished:
+            gangs[pod.gang].append(pod)
+
+    foresight, decisions = Foresight(predictor), dict[Identity, Decision]()
+    for pod in pods:
+        if pod.identity in decisions:
+            continue
+        if pod.node_name:
+            made = [_describe_bound(pod, pod.node_name, cluster, foresight)]
+        elif pod.gang and not pod.finished:  # it has its turn with its first member
+            made = list(plan_gang(pod.gang, gangs[pod.gang], cluster, foresight).decisions.values())
+        else:
+            made = [decide(pod, cluster, foresight)]
+        for decision in made:
+            decisions[decision.pod.identity] = decision
+            if decision.options and not decision.pod.finished:
+                node = decision.options[0].node
+                cluster.seat(replace(decision.pod, node_name=node), node)
+    return [explain(decisions[pod.identity]) for pod in pods]
+
+
+def _amend(cluster: Cluster, document: Document) -> None:
+    """Objects in the input stand in for their namesakes in the cluster."""
+    body, where = document.body, document.where
+    if document.kind == "Node":
+        node = parse_node(body, where)
+        cluster.set_node(node.name, node)
+    elif document.kind == "JobProfile":
+        profile = JobProfile.parse(body, where)
+        cluster.set_profile((profile.namespace, profile.name), KnownProfile.of(profile))
+    elif document.kind == "PodGroup":
+        cluster.set_group_size(identity_of(body)[:2], PodGroupObject.parse(body, where).size)
+    elif document.kind == "NodeLoad":
+        cluster.set_reading(identity_of(body)[1], parse_reading(body, where), time.time())
 
 
 def _pods(documents: Sequence[Document]) -> list[Pod]:
-    if not any(document.kind in WORKLOAD_KINDS for document in documents):
+    if not any(document.kind in TEMPLATES for document in documents):
         sources = ", ".join(dict.fromkeys(document.source for document in documents)) or "the input"
         kinds = ", ".join(sorted({document.kind for document in documents})) or "nothing"
-        raise InputError(f"{sources}: no pods to place: expected a Pod, Job or Deployment, found {kinds}")
+        raise InputError(
+            f"{sources}: no pods to place: expected a Pod, a Job, a RayJob or their like, found {kinds}"
+        )
     pods = []
     for workload in read_workloads(documents):
         template = to_pod(workload.template)
@@ -114,11 +156,8 @@ def _pods(documents: Sequence[Document]) -> list[Pod]:
     return pods
 
 
-def _place(pod: Pod, cluster: Cluster, predictor: Predictor) -> Placement:
-    if pod.node_name:
-        cluster.unseat(pod.identity, pod.node_name)
-    decision = (describe_bound if pod.node_name else decide)(pod, cluster, predictor)
-    best = decision.options[0] if decision.options else None
-    if best and not pod.finished:
-        cluster.seat(pod, best.node)
-    return explain(decision, best)
+def _describe_bound(pod: Pod, node: str, cluster: Cluster, foresight: Foresight) -> Decision:
+    """A pod that names its node passes no scheduler's filters, but its speed there can still be predicted."""
+    cluster.unseat(pod.identity, node)
+    decision = describe_on(pod, node, cluster, foresight)
+    return replace(decision, notes=("spec.nodeName fixes the node, so no filter applies", *decision.notes))

@@ -3,7 +3,6 @@
 Answers are read as raw JSON, since the client's models are slow to build and fail on a Binding's answer.
 """
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode
 
+import orjson
 import urllib3
 
 from rlsched.profiler.errors import InputError
@@ -125,7 +125,7 @@ class Api:
             response = self._pool.request(
                 method,
                 self.host + path + (f"?{urlencode(query)}" if query else ""),
-                body=None if body is None else json.dumps(body).encode(),
+                body=None if body is None else orjson.dumps(body),
                 headers=headers,
                 timeout=urllib3.Timeout(connect=_CONNECT_S, read=timeout_s),
                 retries=False,
@@ -147,7 +147,7 @@ class Api:
 
 def _decode(data: bytes, host: str) -> Json:
     try:
-        value = json.loads(data)
+        value = orjson.loads(data)
     except ValueError:
         value = None
     if not isinstance(value, dict):
@@ -158,7 +158,7 @@ def _decode(data: bytes, host: str) -> Json:
 def _refusal(response: urllib3.BaseHTTPResponse, host: str) -> str:
     text = response.read(4096)
     try:
-        message = json.loads(text)["message"]
+        message = orjson.loads(text)["message"]
     except (ValueError, KeyError, TypeError):
         message = text[:200].decode(errors="replace").strip()
     return f"the API server at {host} answered {response.status}: {message}"

@@ -4,17 +4,17 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Json
 
+from ..booking.ledger import Ledger
 from ..intake import Intake, Profiles, intakes
-from ..ledger import Ledger
 from .api import Api, ApiError
 
 WATCH_S = 30
 _LONGEST_BACKOFF_S = 5.0
+_CRD_POLL_S = 2.0
 
 _log = logging.getLogger(__name__)
 
@@ -22,14 +22,16 @@ _log = logging.getLogger(__name__)
 class Watcher:
     """Follows one kind of object."""
 
-    def __init__(self, api: Api, intake: Intake[Any], watch_s: int = WATCH_S) -> None:
+    def __init__(self, api: Api, intake: Intake, watch_s: int = WATCH_S) -> None:
         self.kind = intake.kind
         self._api = api
         self._intake = intake
         self._watch_s = watch_s
         self._version: str | None = None
         self._heard_at: float | None = None
-        self._reported_missing = False
+        self._absent: int | None = None
+        self._lock = threading.Lock()
+        self._lists = 0
 
     @property
     def fresh(self) -> bool:
@@ -37,25 +39,28 @@ class Watcher:
         return self._heard_at is not None and time.monotonic() - self._heard_at < 3 * self._watch_s
 
     def list(self) -> None:
-        versions: list[str] = []
+        """Safe while `run` follows a watch in another thread, which then starts again from this list."""
+        intake, versions = self._intake, list[str]()
 
         def bodies() -> Iterator[Json]:
-            for page in self._api.pages(self._intake.path, self._intake.selector):
+            for page in self._api.pages(intake.path, intake.selector):
                 versions.append(page["metadata"].get("resourceVersion", ""))
                 yield from page["items"] or ()
 
-        self._version = None
-        try:
-            self._intake.replace_all(bodies())
-            self._version, self._reported_missing = versions[0], False
-        except ApiError as error:
-            if error.status != 404 or not isinstance(self._intake, Profiles):
-                raise
-            self._intake.replace_all(())
-            if not self._reported_missing:
-                _log.warning("the JobProfile CRD is not installed, so the cluster has no profiles")
-                self._reported_missing = True
-        self._heard_at = time.monotonic()
+        with self._lock:
+            self._version, self._lists = None, self._lists + 1
+            try:
+                intake.replace_all(bodies())
+                self._version, self._absent = versions[0], None
+            except ApiError as error:
+                if error.status not in intake.absent_on:
+                    raise
+                intake.replace_all(())
+                if error.status != self._absent and (error.status != 404 or isinstance(intake, Profiles)):
+                    cause = "its CRD is not installed" if error.status == 404 else str(error)
+                    _log.warning("no %s is read: %s", self.kind, cause)
+                self._absent = error.status
+            self._heard_at = time.monotonic()
 
     def run(self, stop: threading.Event) -> None:
         backoff_s = 0.0
@@ -64,9 +69,9 @@ class Watcher:
                 if self._version is None:
                     self.list()
                 if self._version is None:  # the CRD is not there yet
-                    backoff_s = 1.0
+                    backoff_s = _CRD_POLL_S
                 else:
-                    self._follow(self._version, stop)
+                    self._follow(stop)
                     backoff_s = 0.05
             except ApiError as error:
                 _log.warning("watching %ss: %s", self.kind, error)
@@ -77,20 +82,23 @@ class Watcher:
                 _log.exception("watching %ss", self.kind)
                 self._version, backoff_s = None, _LONGEST_BACKOFF_S
 
-    def _follow(self, version: str, stop: threading.Event) -> None:
+    def _follow(self, stop: threading.Event) -> None:
         intake = self._intake
-        for event in self._api.watch(intake.path, intake.selector, version, self._watch_s):
-            if stop.is_set():
-                return
+        with self._lock:
+            version, lists = self._version, self._lists
+        for event in self._api.watch(intake.path, intake.selector, version, self._watch_s) if version else ():
             body = event["object"]
             if event["type"] == "ERROR":  # it arrives inside a stream that began with 200
                 raise ApiError(str(body.get("message")), body.get("code", 500))
-            if event["type"] == "DELETED":
-                intake.remove(intake.key(body))
-            elif event["type"] != "BOOKMARK":
-                intake.put_or_log(body)
-            self._version = body["metadata"]["resourceVersion"]
-            self._heard_at = time.monotonic()
+            with self._lock:
+                if stop.is_set() or lists != self._lists:
+                    return
+                if event["type"] == "DELETED":
+                    intake.delete(body)
+                elif event["type"] != "BOOKMARK":
+                    intake.put_or_log(body)
+                self._version = body["metadata"]["resourceVersion"]
+                self._heard_at = time.monotonic()
         self._heard_at = time.monotonic()
 
 

@@ -14,6 +14,9 @@ MIN_RETENTION = "rlsched.io/min-retention"
 GANG_SIZE = "rlsched.io/gang-size"
 GPU_MEMORY = "rlsched.io/gpu-memory"
 STEPS_REGEX = "rlsched.io/steps-regex"
+# Labels.
+GANG = "rlsched.io/gang"
+ROLE = "rlsched.io/role"
 # Written with the Binding.
 RETENTION = "rlsched.io/predicted-retention"
 DECISION = "rlsched.io/decision"
@@ -27,19 +30,12 @@ def _floor(text: str) -> float:
     return float(text)
 
 
-def _gang_size(text: str) -> int:
-    if not re.fullmatch(r"[1-9]\d{0,8}", text, re.ASCII):
-        raise ValueError(f"expected a whole number of pods, found {text[:40]!r}")
-    return int(text)
-
-
 _PARSERS: dict[str, Callable[[str], Any]] = {
     PROFILE: check_name,
     MIN_RETENTION: _floor,
-    GANG_SIZE: _gang_size,
     GPU_MEMORY: parse_quantity,
 }
-_KNOWN = (*_PARSERS, STEPS_REGEX, RETENTION, DECISION, WOKEN)
+_KNOWN = (*_PARSERS, GANG_SIZE, GANG, ROLE, STEPS_REGEX, RETENTION, DECISION, WOKEN)
 
 
 def parse_annotations(annotations: Mapping[str, str]) -> tuple[dict[str, Any], str | None]:
@@ -56,14 +52,11 @@ def parse_annotations(annotations: Mapping[str, str]) -> tuple[dict[str, Any], s
 
 def unheeded_keys(annotations: Mapping[str, str], labels: Mapping[str, str]) -> Iterator[str]:
     """A note for each key of ours that will have no effect."""
-    for key in annotations:
-        if key.startswith("rlsched.io/") and key not in _KNOWN:
-            nearest = difflib.get_close_matches(key, _KNOWN, n=1, cutoff=0)[0]
-            yield f"the annotation {key} is unknown and has no effect: did you mean {nearest}?"
+    for kind, keys in (("annotation", annotations), ("label", labels)):
+        for key in keys:
+            if key.startswith("rlsched.io/") and key not in _KNOWN:
+                nearest = difflib.get_close_matches(key, _KNOWN, n=1, cutoff=0)[0]
+                yield f"the {kind} {key} is unknown and has no effect: did you mean {nearest}?"
     for key in _PARSERS:
         if key in labels and key not in annotations:
             yield f"the label {key} has no effect: it must be an annotation"
-    if GANG_SIZE in annotations or "rlsched.io/gang" in labels:
-        yield "gangs are not supported: this pod is placed on its own"
-    if GPU_MEMORY in annotations:
-        yield "GPU memory is not counted: only whole GPU requests are"

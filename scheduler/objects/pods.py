@@ -1,14 +1,18 @@
 """Make a Pod value of a Kubernetes Pod or pod template."""
 
 import math
+import sys
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rlsched.profiler.job_profile import THREAD_VARIABLES
 
-from ..placement.values import AffinityTerm, Pod, Requirement, Toleration
-from .annotations import MIN_RETENTION, PROFILE, parse_annotations, unheeded_keys
+from ..placement.matching import holds
+from ..placement.values import HOSTNAME, AffinityTerm, Pod, Requirement, Toleration
+from .annotations import GPU_MEMORY, MIN_RETENTION, PROFILE, parse_annotations, unheeded_keys
+from .membership import membership_of
 from .resources import declared_requests, effective_requests, limit_cores
-from .shapes import Container, Expression, PodObject, PodSpec, SelectorTerm, Variable
+from .shapes import Container, Expression, PodObject, PodSpec, SelectorTerm, Variable, seconds_of
 
 # The API server adds these to every pod.
 _DEFAULT_TOLERATIONS = tuple(
@@ -29,8 +33,10 @@ def to_pod(pod: PodObject) -> Pod:
     on_every_node = "kubernetes.io/config.mirror" in metadata.annotations or any(
         owner.kind in ("DaemonSet", "Node") for owner in metadata.owner_references
     )
-    return Pod(
-        namespace=metadata.namespace or "default",
+    membership, gpu_memory = membership_of(metadata), annotations.get(GPU_MEMORY)
+    created = metadata.creation_timestamp
+    value = Pod(
+        namespace=sys.intern(metadata.namespace or "default"),
         name=metadata.name,
         uid=metadata.uid,
         node_name=spec.node_name or None,
@@ -39,20 +45,55 @@ def to_pod(pod: PodObject) -> Pod:
         thread_environment=_thread_environment(spec),
         profile_name=annotations.get(PROFILE),
         min_retention=annotations.get(MIN_RETENTION),
+        gpu_memory_bytes=None if gpu_memory is None else math.ceil(gpu_memory),
+        gang_name=membership.gang_name,
+        gang_size=membership.gang_size,
+        role=membership.role,
+        apart_by=tuple(_apart_by(pod)) if membership.gang_name else (),
         node_selector=spec.node_selector,
         required_affinity=None if required is None else tuple(map(_term, required.node_selector_terms)),
         preferred_affinity=tuple((each.weight, _term(each.preference)) for each in preferred),
-        tolerations=tuple(
-            Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations
-        )
-        + _DEFAULT_TOLERATIONS,
+        tolerations=_tolerations(spec),
         has_soft_preferences=_has_soft_preferences(spec),
+        scheduler_name=sys.intern(spec.scheduler_name),
+        priority=spec.priority,
+        created_at=seconds_of(created) if created else math.inf,
+        nominated_node=pod.status.nominated_node_name or None,
         is_workload=not on_every_node,
+        gated=bool(spec.scheduling_gates),
+        terminating=metadata.deletion_timestamp is not None,
         finished=pod.status.phase in ("Succeeded", "Failed"),
-        problem=problem,
+        problem=problem or membership.problem,
         notes=tuple(unheeded_keys(metadata.annotations, metadata.labels)),
         left_to_kube_scheduler=tuple(_left_to_kube_scheduler(spec)),
     )
+    if gpu_memory and not value.wants_gpu:
+        return replace(value, notes=(*value.notes, f"{GPU_MEMORY} has no effect: the pod requests no GPU"))
+    return value
+
+
+def _tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
+    given = (Toleration(t.key, t.operator or "Equal", t.value, t.effect) for t in spec.tolerations)
+    return _DEFAULT_TOLERATIONS + tuple(each for each in given if each not in _DEFAULT_TOLERATIONS)
+
+
+def _apart_by(pod: PodObject) -> Iterator[tuple[str, str]]:
+    """Its host ports, and anti-affinity against pods that are labelled as it is."""
+    spec, labels = pod.spec, pod.metadata.labels
+    for port in _host_ports(spec):
+        yield HOSTNAME, str(port)
+    for term in spec.affinity.pod_anti_affinity.required_during_scheduling_ignored_during_execution:
+        if selector := term.label_selector:
+            expressions = _requirements(selector.match_expressions)
+            if selector.match_labels.items() <= labels.items() and all(
+                holds(requirement, labels.get(requirement.key)) for requirement in expressions
+            ):
+                yield term.topology_key, repr((sorted(selector.match_labels.items()), expressions))
+
+
+def _host_ports(spec: PodSpec) -> list[int]:
+    ports = (port for container in spec.containers for port in container.ports)
+    return [number for p in ports if (number := p.host_port or spec.host_network * p.container_port)]
 
 
 def _term(term: SelectorTerm) -> AffinityTerm:
@@ -103,7 +144,9 @@ def _left_to_kube_scheduler(spec: PodSpec) -> Iterator[str]:
         yield "affinity between pods"
     if any(spread.when_unsatisfiable != "ScheduleAnyway" for spread in spec.topology_spread_constraints):
         yield "topology spread"
-    if any(port.host_port for container in spec.containers for port in container.ports):
+    if _host_ports(spec):
         yield "host ports"
     if any("persistentVolumeClaim" in volume or "ephemeral" in volume for volume in spec.volumes):
         yield "volumes"
+    if spec.resource_claims:
+        yield "resource claims"

@@ -1,5 +1,6 @@
 """The parts of Kubernetes' own schemas that rlsched reads. Other fields are passed over."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
@@ -14,6 +15,11 @@ def _as_text(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     return "" if value is None else str(value) if isinstance(value, int | float) else value
+
+
+def seconds_of(time: datetime) -> float:
+    """Since 1970. A time with no zone is in UTC."""
+    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
@@ -35,9 +41,11 @@ class Metadata(Schema):
     labels: TextMap
     annotations: TextMap
     owner_references: tuple[Owner, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
 
 
-def _no_metadata() -> Metadata:
+def no_metadata() -> Metadata:
     return Metadata.model_validate({})
 
 
@@ -56,6 +64,7 @@ class Variable(Schema):
 
 class Port(Schema):
     host_port: int = 0
+    container_port: int = 0
 
 
 class Container(Schema):
@@ -101,8 +110,18 @@ class NodeAffinity(Schema):
     preferred_during_scheduling_ignored_during_execution: tuple[Preference, ...] = ()
 
 
+class LabelSelector(Schema):
+    match_labels: TextMap
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class PodAffinityTerm(Schema):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+
+
 class PodAffinity(Schema):
-    required_during_scheduling_ignored_during_execution: tuple[Any, ...] = ()
+    required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
     preferred_during_scheduling_ignored_during_execution: tuple[Any, ...] = ()
 
 
@@ -127,6 +146,11 @@ class PodSpec(Schema):
     tolerations: tuple[TolerationSpec, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
     volumes: tuple[dict[str, Any], ...] = ()
+    resource_claims: tuple[Any, ...] = ()
+    host_network: bool = False
+    scheduler_name: str = ""
+    scheduling_gates: tuple[Any, ...] = ()
+    priority: int = 0
 
 
 class ContainerStatus(Schema):
@@ -142,27 +166,28 @@ class Condition(Schema):
 
 class PodStatus(Schema):
     phase: str = ""
+    nominated_node_name: str = ""
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class PodObject(Schema):
-    metadata: Metadata = Field(default_factory=_no_metadata)
+    metadata: Metadata = Field(default_factory=no_metadata)
     spec: PodSpec
     status: PodStatus = PodStatus()
 
 
-class WorkloadSpec(Schema):
-    template: PodObject
-    replicas: Annotated[int, Field(ge=0, strict=True)] = 1
-    parallelism: Annotated[int, Field(ge=0, strict=True)] = 1
-    completions: Annotated[int, Field(ge=0, strict=True)] | None = None
+class PodGroupSpec(Schema):
+    min_member: Annotated[int, Field(ge=0, strict=True)] = 1
 
 
-class WorkloadObject(Schema):
-    metadata: Metadata
-    spec: WorkloadSpec
+class PodGroupObject(Schema):
+    spec: PodGroupSpec = PodGroupSpec()
+
+    @property
+    def size(self) -> int:
+        return max(1, self.spec.min_member)
 
 
 class TaintSpec(Schema):

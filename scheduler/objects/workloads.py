@@ -1,5 +1,6 @@
-"""Expand Pods, Jobs, Deployments and their like into the pods that they would start."""
+"""Expand Pods, Jobs, RayJobs and their like into the pods that they would start."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
@@ -7,22 +8,15 @@ from itertools import count, islice
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Document
 
+from .annotations import GANG, GANG_SIZE
+from .controllers import TEMPLATES, Named, Template
+from .membership import MAX_GANG_SIZE, membership_of
 from .resources import resource_problem
-from .shapes import Metadata, PodObject, WorkloadObject
+from .shapes import Metadata, PodObject
 
 MAX_PODS = 10_000
-WORKLOAD_KINDS = ("Pod", "Job", "Deployment", "ReplicaSet", "StatefulSet")
 # These start pods too, so passing over them in silence would mislead.
-_UNSUPPORTED_KINDS = (
-    "CronJob",
-    "DaemonSet",
-    "JobSet",
-    "MPIJob",
-    "PyTorchJob",
-    "RayCluster",
-    "RayJob",
-    "TFJob",
-)
+_UNSUPPORTED_KINDS = ("CronJob", "DaemonSet", "MPIJob", "RayService", "TFJob", "TrainJob")
 
 
 @dataclass(frozen=True)
@@ -37,37 +31,47 @@ class Workload:
 
 
 def read_workloads(documents: Sequence[Document]) -> list[Workload]:
-    parsed = [(d, *_parse(d)) for d in documents if d.kind in WORKLOAD_KINDS]
+    parsed = [(document, _metadata(document)) for document in documents if document.kind in TEMPLATES]
     # `kubectl get all` lists a Deployment, its ReplicaSet and its pods. Only the pods are counted.
-    owners = {(o.kind, m.namespace, o.name) for _, m, _, _ in parsed for o in m.owner_references}
+    owners = {(o.kind, m.namespace, o.name) for _, m in parsed for o in m.owner_references}
     taken: set[tuple[str, str]] = set()
-    for document, metadata, _, _ in parsed:
+    for document, metadata in parsed:
         if document.kind == "Pod" and metadata.name:
             if (key := (metadata.namespace or "default", metadata.name)) in taken:
                 raise InputError(f"{document.where}: metadata.name: another pod in {key[0]} has this name")
             taken.add(key)
 
     workloads, total = [], 0
-    for document, metadata, template, replicas in parsed:
+    gangs: set[tuple[str, str]] = set()
+    for document, metadata in parsed:
         if (document.kind, metadata.namespace, metadata.name) in owners:
             continue
-        if (total := total + replicas) > MAX_PODS:
-            raise InputError(f"{document.where}: the input comes to more than the limit of {MAX_PODS:,} pods")
         namespace = metadata.namespace or "default"
-        if document.kind == "Pod" and metadata.name:
-            names: tuple[str, ...] = (metadata.name,)
-        else:
-            prefix = f"{metadata.name}-" if metadata.name else metadata.generate_name
-            names = tuple(islice(_free_names(namespace, prefix, taken), replicas))
-        where = f"{document.where}: " + ("" if document.kind == "Pod" else "spec.template.")
-        if problem := resource_problem(template.spec):
-            raise InputError(f"{where}spec.{problem}")
-        notes = tuple(
-            f"the annotation {key} has no effect on a {document.kind}: it belongs in spec.template.metadata"
-            for key in metadata.annotations
-            if key.startswith("rlsched.io/") and key not in template.metadata.annotations
-        )
-        workloads.append(Workload(template, namespace, names, where, notes))
+        prefix = f"{metadata.name}-" if metadata.name else metadata.generate_name
+        # Two objects may have one name, by `generateName` or across kinds, and are still two gangs.
+        name = metadata.name if metadata.name and (namespace, metadata.name) not in gangs else None
+        name = name or next(_free_names(namespace, prefix, gangs))
+        templates = list(TEMPLATES[document.kind](document, name))
+        if any(template.labels for template in templates):
+            gangs.add((namespace, name))
+        sizes = Counter[str | None]()
+        for template in templates:
+            sizes[template.gang] += template.replicas
+        if (total := total + sizes.total()) > MAX_PODS:
+            raise InputError(f"{document.where}: the input comes to more than the limit of {MAX_PODS:,} pods")
+        for template in templates:
+            where = f"{document.where}: {template.path}"
+            if problem := resource_problem(template.pod.spec):
+                raise InputError(f"{where}spec.{problem}")
+            if document.kind == "Pod" and metadata.name:
+                names: tuple[str, ...] = (metadata.name,)
+            else:
+                names = tuple(
+                    islice(_free_names(namespace, prefix + template.infix, taken), template.replicas)
+                )
+            pod, notes = _as_started(template, sizes[template.gang], document)
+            notes += _misplaced_keys(metadata, template, document.kind)
+            workloads.append(Workload(pod, namespace, names, where, tuple(notes)))
     return workloads
 
 
@@ -77,18 +81,40 @@ def passed_over(documents: Sequence[Document]) -> list[str]:
     return [f"pods of the kind {kind} are not placed: give them as Pods or Jobs" for kind in kinds]
 
 
-def _parse(document: Document) -> tuple[Metadata, PodObject, int]:
-    if document.kind == "Pod":
-        template = PodObject.parse(document.body, document.where)
-        metadata, replicas = template.metadata, 1
-    else:
-        workload = WorkloadObject.parse(document.body, document.where)
-        metadata, spec, template = workload.metadata, workload.spec, workload.spec.template
-        at_once = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
-        replicas = at_once if document.kind == "Job" else spec.replicas
+def _metadata(document: Document) -> Metadata:
+    metadata = Named.parse(document.body, document.where).metadata
     if not metadata.name and not metadata.generate_name:
         raise InputError(f"{document.where}: metadata.name: missing")
-    return metadata, template, replicas
+    return metadata
+
+
+def _as_started(template: Template, size: int, document: Document) -> tuple[PodObject, list[str]]:
+    """The template with its controller's labels, and with the keys of a gang unless it has its own."""
+    metadata = template.pod.metadata.model_copy(
+        update={"labels": {**template.labels, **template.pod.metadata.labels}}
+    )
+    given, notes = membership_of(metadata), []
+    if template.gang and template.replicas and not given.gang_size and not given.problem:
+        if size > MAX_GANG_SIZE:
+            raise InputError(
+                f"{document.where}: its {size:,} pods pass the limit of {MAX_GANG_SIZE:,} in a gang"
+            )
+        metadata.labels.update({GANG: given.gang_name or template.gang, GANG_SIZE: str(size)})
+        if size > 1:
+            notes.append(
+                f'to start as a gang on a cluster, each template needs the label {GANG_SIZE}: "{size}"'
+            )
+    return template.pod.model_copy(update={"metadata": metadata}), notes
+
+
+def _misplaced_keys(metadata: Metadata, template: Template, kind: str) -> list[str]:
+    own = template.pod.metadata
+    return [
+        f"the {sort} {key} has no effect on a {kind}: it belongs in {template.path}metadata"
+        for sort, keys in (("annotation", metadata.annotations), ("label", metadata.labels))
+        for key in keys
+        if key.startswith("rlsched.io/") and key not in own.annotations and key not in own.labels
+    ]
 
 
 def _free_names(namespace: str, prefix: str, taken: set[tuple[str, str]]) -> Iterator[str]:

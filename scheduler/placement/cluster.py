@@ -1,71 +1,120 @@
-"""A snapshot of a cluster: its nodes, the pods on them, and the profiles."""
+"""A cluster: its nodes, the pods on them, and what is known of both."""
 
-from collections import Counter
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import Self
+from copy import copy
+from typing import Self, TypeVar
 
-from rlsched.predictor.mix import Tenant, Traits, threads_set_by
-from rlsched.profiler.job_profile import JobProfile
+from rlsched.predictor.mix import threads_set_by
 
-from .values import Identity, Node, Pod
+from .occupant import Occupant, occupant_of
+from .settings import Settings
+from .site import Resident, Site
+from .table import Table
+from .values import Claim, Identity, KnownProfile, Named, Node, Pod, Reading, Use
 
 DEFAULT_FLOOR = 0.5
+_NOBODY: Mapping[Identity, Pod] = {}
+_UNSEEN = Use(None, 0)
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
-@dataclass(frozen=True)
-class KnownProfile:
-    traits: Traits
-    peak_memory_bytes: int
-    thread_environment: Mapping[str, str]
-
-    @classmethod
-    def of(cls, profile: JobProfile) -> Self:
-        return cls(Traits.of(profile.spec), profile.spec.memory.peak_bytes, profile.spec.threads.environment)
-
-
-@dataclass(frozen=True)
-class Residents:
-    """The pods on one node, bound or holding room there."""
-
-    pods: Mapping[Identity, Pod] = field(default_factory=dict)
-
-    @cached_property
-    def requested(self) -> Counter[str]:
-        total = Counter(pods=len(self.pods))
-        for pod in self.pods.values():
-            total.update(pod.requests)
-        return total
-
-
-_NOBODY = Residents()
-_tenant = lru_cache(maxsize=4096)(Tenant)  # a cluster's pods are of few kinds
-
-
-@dataclass
 class Cluster:
-    """Placement only reads this. Its values are frozen, so a shallow copy is a snapshot."""
+    """Read the attributes, and change them only through the methods, which keep `table` in step.
 
-    nodes: dict[str, Node] = field(default_factory=dict)
-    # By namespace and name. Text says why a profile that exists cannot be used.
-    profiles: dict[tuple[str, str], KnownProfile | str] = field(default_factory=dict)
-    residents: dict[str, Residents] = field(default_factory=dict)
+    The inner mappings are replaced and never changed, so `copy` is cheap.
+    """
 
-    def copy(self) -> "Cluster":
-        return Cluster(dict(self.nodes), dict(self.profiles), dict(self.residents))
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self.nodes: dict[str, Node] = {}
+        self.profiles: dict[Named, KnownProfile | str] = {}  # text says why one cannot be used
+        self.readings: dict[str, Reading] = {}  # by node, and only those that have not expired
+        self.group_sizes: dict[Named, int] = {}  # from PodGroups
+        self.residents: dict[str, Mapping[Identity, Pod]] = {}  # bound, or holding room
+        self.gangs: dict[Named, Mapping[Identity, str]] = {}  # the node of each resident member
+        self.claims: tuple[Claim, ...] = ()
+        self._sites: dict[str, Site] = {}
+        self._table: Table | None = None
+        self._changed: set[str] = set()
 
-    def on(self, node_name: str) -> Residents:
-        return self.residents.get(node_name, _NOBODY)
+    def copy(self) -> Self:
+        table, twin = self.table, copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, dict | set):
+                setattr(twin, name, value.copy())
+        twin._table = table.copy()
+        return twin
+
+    @property
+    def table(self) -> Table:
+        for name in self._changed:
+            if node := self.nodes.get(name):
+                self._sites[name] = site = self._site(node)
+                if self._table is not None:
+                    self._table.update(site)
+        self._changed.clear()
+        if self._table is None:
+            self._table = Table(self._sites.values())
+        return self._table
+
+    # Changes
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        self._table = None
+        self._sites.pop(name, None)
+        self._changed.add(name)
+        _put(self.nodes, name, node)
+
+    def set_profile(self, key: Named, profile: KnownProfile | str | None) -> None:
+        _put(self.profiles, key, profile)
+        namespace, name = key
+        self._changed.update(
+            node
+            for node, pods in self.residents.items()
+            for pod in pods.values()
+            if pod.profile_name == name and pod.namespace == namespace
+        )
+
+    def set_reading(self, node_name: str, reading: Reading | None, now: float = math.inf) -> None:
+        if reading and now - reading.observed_at >= self.settings.load_expiry_s:
+            reading = None
+        elif reading:  # an agent whose clock runs ahead must not be believed for longer
+            reading = reading._replace(observed_at=min(now, reading.observed_at))
+        _put(self.readings, node_name, reading)
+        self._changed.add(node_name)
+
+    def set_group_size(self, gang: Named, size: int | None) -> None:
+        _put(self.group_sizes, gang, size)
+        self._changed.update(self.gangs.get(gang, {}).values())
 
     def seat(self, pod: Pod, node_name: str) -> None:
-        self.residents[node_name] = Residents({**self.on(node_name).pods, pod.identity: pod})
+        self.residents[node_name] = {**self.on(node_name), pod.identity: pod}
+        self._changed.add(node_name)
+        if gang := pod.gang:
+            self.gangs[gang] = {**self.gangs.get(gang, {}), pod.identity: node_name}
 
     def unseat(self, identity: Identity, node_name: str) -> None:
-        if rest := {other: pod for other, pod in self.on(node_name).pods.items() if other != identity}:
-            self.residents[node_name] = Residents(rest)
-        else:
-            self.residents.pop(node_name, None)
+        rest = dict(self.on(node_name))
+        if (pod := rest.pop(identity, None)) is None:
+            return
+        _put(self.residents, node_name, rest or None)
+        self._changed.add(node_name)
+        if gang := pod.gang:
+            members = dict(self.gangs.get(gang, {}))
+            members.pop(identity, None)
+            _put(self.gangs, gang, members or None)
+
+    # Questions
+
+    def on(self, node_name: str) -> Mapping[Identity, Pod]:
+        return self.residents.get(node_name, _NOBODY)
+
+    def members(self, gang: Named) -> list[tuple[Pod, str]]:
+        """A gang's residents with their nodes, but for those that are being deleted."""
+        seated = ((self.on(node)[identity], node) for identity, node in self.gangs.get(gang, {}).items())
+        return [(pod, node) for pod, node in seated if not pod.terminating]
 
     def profile_of(self, pod: Pod) -> KnownProfile | None:
         profile = self.profiles.get((pod.namespace, pod.profile_name or ""))
@@ -73,24 +122,58 @@ class Cluster:
 
     def why_no_profile(self, pod: Pod) -> str | None:
         """None unless the pod names a profile that cannot be had."""
-        if pod.profile_name is None or self.profile_of(pod):
+        if pod.profile is None or self.profile_of(pod):
             return None
-        cause = self.profiles.get((pod.namespace, pod.profile_name))
+        cause = self.profiles.get(pod.profile)
         state = f"cannot be used ({cause})" if cause else "was not found"
         return f"JobProfile {pod.namespace}/{pod.profile_name} {state}, so the pod is placed by its requests"
 
     def floor_of(self, pod: Pod) -> float:
-        if pod.min_retention is not None:
-            return pod.min_retention
-        return DEFAULT_FLOOR if self.profile_of(pod) else 0.0
+        if (floor := pod.min_retention) is None:
+            floor = DEFAULT_FLOOR if self.profile_of(pod) else 0.0
+        return min(floor, self.settings.highest_floor(pod.namespace))
+
+    def gang_size_of(self, pod: Pod) -> int | None:
+        return pod.gang_size or self.group_sizes.get((pod.namespace, pod.gang_name or ""))
 
     def memory_bytes_of(self, pod: Pod) -> int:
         profile = self.profile_of(pod)
         return max(pod.requests.get("memory", 0), profile.peak_memory_bytes if profile else 0)
 
-    def tenant(self, pod: Pod) -> Tenant:
-        if profile := self.profile_of(pod):
-            return _tenant(
-                profile.traits, pod.request_cores, pod.limit_cores, threads_set_by(pod.thread_environment)
-            )
-        return _tenant(None, pod.request_cores)
+    def gpu_memory_bytes_of(self, pod: Pod) -> int:
+        profile = self.profile_of(pod)
+        measured = profile.traits.gpu.memory_bytes if profile and profile.traits.gpu else 0
+        return max(pod.gpu_memory_bytes or 0, measured)
+
+    def occupant(self, pod: Pod, node: Node, observed_cores: float | None = None) -> Occupant:
+        profile = self.profile_of(pod)
+        return occupant_of(
+            profile,
+            pod.request_cores,
+            pod.limit_cores if profile else None,
+            threads_set_by(pod.thread_environment) if profile and pod.thread_environment else None,
+            None if profile else observed_cores,
+            self.floor_of(pod),
+            self.weight_of(pod),
+            pod.requests.get(node.gpus.resource, 0) if node.gpus else 0,
+        )
+
+    def weight_of(self, pod: Pod) -> float:
+        """A gang counts as one job."""
+        return pod.is_workload / ((pod.gang_name and self.gang_size_of(pod)) or 1)
+
+    def _site(self, node: Node) -> Site:
+        reading, residents = self.readings.get(node.name), []
+        for pod in self.on(node.name).values():
+            use = reading.by_uid.get(pod.uid, _UNSEEN) if reading else _UNSEEN
+            occupant = self.occupant(pod, node, use.cores)
+            on_gpu = max(self.gpu_memory_bytes_of(pod), use.gpu_memory_bytes) if occupant.gpu_claims else 0
+            residents.append(Resident(pod, occupant, self.memory_bytes_of(pod), on_gpu))
+        return Site(node, residents, reading)
+
+
+def _put(mapping: dict[Key, Value], key: Key, value: Value | None) -> None:
+    if value is None:
+        mapping.pop(key, None)
+    else:
+        mapping[key] = value

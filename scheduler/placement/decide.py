@@ -1,61 +1,130 @@
 """The placement function. The extender, REST and `place` all call this one."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from heapq import nsmallest
 
-from rlsched.predictor.mix import Predictor
-from rlsched.profiler.job_profile import THREAD_VARIABLES
+import numpy as np
+
+from rlsched.predictor.mix import Mask
 
 from .cluster import Cluster
 from .fit import check_fit
-from .interference import check_interference, foresee
-from .outcome import Decision, Option, Rejection
-from .score import score_parts
+from .foresight import Foresight, Outlook
+from .notes import node_notes, pod_notes
+from .outcome import Decision, Effect, Option, Rejection, Sieve, Steering
+from .score import Scorer
+from .shortlist import shortlists
 from .values import Pod
 
-UNKNOWN_NODE = Rejection("node is unknown to rlsched", eviction_could_help=False)
+MOST_OPTIONS = 3
+_UNKNOWN = "node is unknown to rlsched"
+_UNSTEERED = Steering()
 
 
-def decide(pod: Pod, cluster: Cluster, predictor: Predictor, among: Iterable[str] | None = None) -> Decision:
+def decide(
+    pod: Pod,
+    cluster: Cluster,
+    foresight: Foresight,
+    among: Collection[str] | None = None,
+    steering: Steering = _UNSTEERED,
+) -> Decision:
     """Filter the nodes, cheapest rule first, and rank those that pass. Nothing is changed."""
-    rejections, fitting = {}, []
-    for name in cluster.nodes if among is None else dict.fromkeys(among):
-        if (node := cluster.nodes.get(name)) is None:
-            rejections[name] = UNKNOWN_NODE
-        elif rejection := check_fit(pod, node, cluster):
-            rejections[name] = rejection
-        else:
-            fitting.append(node)
+    sieve = sift(pod, cluster, among)
+    for nodes, rule in steering.closed:
+        sieve.reject(nodes, rule, eviction_could_help=False)
+    table, scorer = sieve.table, Scorer(pod, cluster, steering.parts)
+    wanted = MOST_OPTIONS if pod.has_soft_preferences else 1
 
-    options = []
-    for node, outlook in zip(fitting, foresee(pod, fitting, cluster, predictor), strict=True):
-        if rejection := check_interference(pod, outlook, cluster):
-            rejections[node.name] = rejection
-        else:
-            options.append(Option(node.name, outlook, score_parts(pod, node, outlook, cluster)))
-    options.sort(key=lambda option: (-round(option.score, 9), option.node))
-    return Decision(pod, tuple(options), rejections, (*_profile_notes(pod, cluster), *pod.notes))
+    passed: dict[int, Outlook] = {}
+    notes = list(pod_notes(pod, cluster))
+    for rows in _batches(pod, cluster, scorer, sieve, wanted):
+        outlooks = _foresee(pod, cluster, foresight, rows)
+        _reject_interference(outlooks, sieve)
+        notes += {outlook.fallback for outlook in outlooks.values() if outlook.fallback} - set(notes)
+        if passed := {row: outlook for row, outlook in outlooks.items() if outlook.objection is None}:
+            break
+    if passed and _keeps_off_gpus(pod) and not table.has_gpu[next(iter(passed))]:
+        sieve.reject(table.has_gpu, "an actor keeps off GPU nodes while others have room")
+
+    scores = {row: scorer.total(row, o.prediction.retention, o.cost) for row, o in passed.items()}
+    best = nsmallest(wanted, scores, key=lambda row: (-round(scores[row], 9), row))
+    return Decision(
+        pod,
+        tuple(_option(pod, cluster, scorer, row, passed[row]) for row in best),
+        {table.nodes[row].name: score for row, score in scores.items()},
+        sieve.rejections,
+        tuple(notes),
+        unexamined=int(np.count_nonzero(sieve.left)) - len(passed),
+    )
 
 
-def describe_bound(pod: Pod, cluster: Cluster, predictor: Predictor) -> Decision:
-    """A pod that names its node passes no scheduler's filters, but its speed there can still be predicted."""
-    notes = ("spec.nodeName fixes the node, so no filter applies", *_profile_notes(pod, cluster), *pod.notes)
-    if (node := cluster.nodes.get(pod.node_name or "")) is None:
-        return Decision(pod, (), {pod.node_name or "": UNKNOWN_NODE}, notes)
-    (outlook,) = foresee(pod, [node], cluster, predictor)
-    return Decision(pod, (Option(node.name, outlook, score_parts(pod, node, outlook, cluster)),), {}, notes)
+def sift(pod: Pod, cluster: Cluster, among: Collection[str] | None = None) -> Sieve:
+    """The filters that need no prediction."""
+    table = cluster.table
+    sieve = Sieve(table, np.ones(len(table), dtype=bool) if among is None else table.mask(among))
+    if among is not None and np.count_nonzero(sieve.left) < len(among):
+        unknown = [name for name in dict.fromkeys(among) if name not in table.row]
+        sieve.rejections += [Rejection(_UNKNOWN, unknown, eviction_could_help=False)] if unknown else []
+    check_fit(pod, cluster, sieve)
+    return sieve
 
 
-def _profile_notes(pod: Pod, cluster: Cluster) -> Iterator[str]:
-    profile = cluster.profile_of(pod)
-    if profile is None:
-        yield cluster.why_no_profile(pod) or "the pod has no profile, so it is taken to use its requests"
-        return
-    for name in THREAD_VARIABLES:
-        then, now = profile.thread_environment.get(name), pod.thread_environment.get(name)
-        accounted_for = now is not None and name != "OMP_WAIT_POLICY" and profile.traits.heeds_environment
-        irrelevant = then is None and profile.traits.pool == 1
-        if (then or "").lower() != (now or "").lower() and not accounted_for and not irrelevant:
-            yield (
-                f"{name} was {then or 'unset'} in the profile but is {now or 'unset'} in the pod's spec;"
-                " the prediction is for the job as it was profiled"
-            )
+def describe_on(pod: Pod, node: str, cluster: Cluster, foresight: Foresight) -> Decision:
+    """The pod's outlook on one node, whatever the filters would say. It must not be seated there."""
+    notes = tuple(pod_notes(pod, cluster))
+    if (row := cluster.table.row.get(node)) is None:
+        return Decision(pod, rejections=[Rejection(_UNKNOWN, [node], eviction_could_help=False)], notes=notes)
+    outlook = _foresee(pod, cluster, foresight, [row])[row]
+    option = _option(pod, cluster, Scorer(pod, cluster, {}), row, outlook)
+    return Decision(pod, (option,), {node: option.score}, (), (*notes, *filter(None, [outlook.fallback])))
+
+
+def _keeps_off_gpus(pod: Pod) -> bool:
+    return pod.role == "actor" and not pod.wants_gpu
+
+
+def _batches(pod: Pod, cluster: Cluster, scorer: Scorer, sieve: Sieve, wanted: int) -> Iterator[list[int]]:
+    has_gpu = sieve.table.has_gpu
+    tiers: list[Mask] = (
+        [sieve.left & ~has_gpu, sieve.left & has_gpu] if _keeps_off_gpus(pod) else [sieve.left]
+    )
+    for tier in tiers:
+        yield from filter(None, shortlists(pod, cluster, scorer, tier.copy(), wanted))
+
+
+def _foresee(pod: Pod, cluster: Cluster, foresight: Foresight, rows: list[int]) -> dict[int, Outlook]:
+    sites = list(map(cluster.table.sites.__getitem__, rows))
+    by_gpus = {site.node.gpus: site.node for site in sites}
+    newcomers = {gpus: cluster.occupant(pod, node) for gpus, node in by_gpus.items()}
+    outlooks = foresight.foresee([(site, newcomers[site.node.gpus]) for site in sites])
+    return dict(zip(rows, outlooks, strict=True))
+
+
+def _reject_interference(outlooks: dict[int, Outlook], sieve: Sieve) -> None:
+    def detail(row: int) -> str:
+        objection = outlooks[row].objection
+        assert objection
+        pod = None if objection.resident is None else sieve.table.sites[row].residents[objection.resident].pod
+        return f"{pod.namespace}/{pod.name} {objection.detail}" if pod else objection.detail
+
+    by_rule = defaultdict(list)
+    for row, outlook in outlooks.items():
+        if outlook.objection:
+            by_rule[outlook.objection.rule].append(row)
+    for rule, rows in by_rule.items():
+        marks = np.zeros(len(sieve.table), dtype=bool)
+        marks[rows] = True
+        sieve.reject(marks, rule, detail)
+
+
+def _option(pod: Pod, cluster: Cluster, scorer: Scorer, row: int, outlook: Outlook) -> Option:
+    site = cluster.table.sites[row]
+    figures = zip(site.residents, outlook.before, outlook.after, outlook.expected_losses, strict=True)
+    effects = tuple(
+        Effect(resident.pod, resident.occupant.floor, *change)
+        for resident, *change in figures
+        if resident.pod and resident.pod.is_workload
+    )
+    parts = scorer.parts(row, outlook.prediction.retention, outlook.cost)
+    return Option(site.node.name, outlook.prediction, effects, parts, tuple(node_notes(pod, site, cluster)))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .outcome import Decision, Option
+from .outcome import Decision
 
 _NEIGHBOURS_NAMED = 5
 
@@ -32,28 +32,32 @@ class Placement:
     reasons: list[str] = field(default_factory=list)
 
 
-def explain(decision: Decision, option: Option | None) -> Placement:
-    pod = decision.pod
-    turned_away = dict(Counter(rejection.rule for rejection in decision.rejections.values()).most_common())
+def explain(decision: Decision) -> Placement:
+    pod, option = decision.pod, next(iter(decision.options), None)
+    turned_away = _count_turned_away(decision)
     context = [*_rejections(decision, turned_away), *decision.notes]
     if option is None:
         verdict = "no node passed the filters" if decision.rejections else "the cluster has no nodes"
-        return Placement(pod.namespace, pod.name, turned_away=turned_away, reasons=[verdict, *context])
+        reasons = [decision.obstacle or verdict, *context]
+        return Placement(pod.namespace, pod.name, turned_away=turned_away, reasons=reasons)
 
-    prediction = option.outlook.prediction
-    losses = Counter(
-        {f"{e.pod.namespace}/{e.pod.name}": _round(e.before - e.after) for e in option.outlook.effects}
-    )
+    prediction = option.prediction
+    losses = Counter({f"{e.pod.namespace}/{e.pod.name}": _round(e.expected_loss) for e in option.effects})
     neighbours = {name: float(loss) for name, loss in losses.most_common() if loss > 0}
     score = {part: _round(value) for part, value in option.score_parts.items()}
     reasons = [
         f"keeps {prediction.retention:.2f} of its speed on {option.node}"
         f" (90% interval {prediction.low:.2f} to {prediction.high:.2f}; basis: {prediction.basis}"
         + ("; extrapolated)" if prediction.extrapolated else ")"),
-        _neighbours(neighbours, len(option.outlook.effects)),
+        _neighbours(neighbours, len(option.effects)),
         f"score {sum(score.values()):.4f} = "
         + ", ".join(f"{part} {value:+.4f}" for part, value in score.items())
-        + f"; nodes that passed: {len(decision.options)}",
+        + f"; nodes that passed: {len(decision.scores)}"
+        + (
+            f", and {decision.unexamined} less promising ones were not predicted"
+            if decision.unexamined
+            else ""
+        ),
     ]
     return Placement(
         pod.namespace,
@@ -67,8 +71,32 @@ def explain(decision: Decision, option: Option | None) -> Placement:
         neighbours,
         turned_away,
         score,
-        reasons + context,
+        [*reasons, *context, *option.notes],
     )
+
+
+def summarise(decision: Decision) -> dict[str, object]:
+    """For a placed pod's annotation. Whoever may read it need not know its neighbours, so they go unnamed."""
+    option = decision.options[0]
+    prediction = option.prediction
+    return {
+        "retention": _round(prediction.retention),
+        "low": _round(prediction.low),
+        "high": _round(prediction.high),
+        "basis": prediction.basis,
+        "extrapolated": prediction.extrapolated,
+        "score": {part: _round(value) for part, value in option.score_parts.items()},
+        "turned_away": _count_turned_away(decision),
+        "neighbours_lose": _round(sum(effect.expected_loss for effect in option.effects)),
+        "notes": [*decision.notes, *option.notes],
+    }
+
+
+def _count_turned_away(decision: Decision) -> dict[str, int]:
+    counts = Counter[str]()
+    for rejection in decision.rejections:
+        counts[rejection.rule] += len(rejection.nodes)
+    return dict(counts.most_common())
 
 
 def _neighbours(losses: dict[str, float], count: int) -> str:
@@ -87,9 +115,8 @@ def _neighbours(losses: dict[str, float], count: int) -> str:
 
 def _rejections(decision: Decision, turned_away: dict[str, int]) -> Iterator[str]:
     for rule, count in turned_away.items():
-        node = min(name for name, rejection in decision.rejections.items() if rejection.rule == rule)
-        rejection = decision.rejections[node]
-        example = f"{node}: {rejection.detail}" if rejection.detail else node
+        node, detail = min((r.nodes[0], r.detail) for r in decision.rejections if r.rule == rule)
+        example = f"{node}: {detail}" if detail else node
         if count == 1:
             yield f"1 node turned away: {rule} ({example})"
         else:

@@ -1,12 +1,9 @@
 """The interference filter: would the pod, or anyone on the node, run too slowly?"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from rlsched.predictor.mix import Mix, Predictor
-
-from .cluster import Cluster
-from .outcome import Effect, Outlook, Rejection
-from .values import Node, Pod
+from .occupant import Occupant
 
 # Yield is flat once a node is saturated, so a smaller fall would let the model's noise decide.
 YIELD_MARGIN = 0.15
@@ -14,44 +11,32 @@ YIELD_MARGIN = 0.15
 TOLERATED_LOSS = 0.05
 
 
-def foresee(pod: Pod, nodes: Sequence[Node], cluster: Cluster, predictor: Predictor) -> list[Outlook]:
-    """Predict every node with and without the pod, in one batch."""
-    newcomer = cluster.tenant(pod)
-    residents = [list(cluster.on(node.name).pods.values()) for node in nodes]
-    mixes = []
-    for node, pods in zip(nodes, residents, strict=True):
-        tenants = tuple(map(cluster.tenant, pods))
-        mixes += [Mix(node.cpus, tenants), Mix(node.cpus, (*tenants, newcomer))]
-    forecast = predictor.predict_mixes(mixes)
-    outlooks = []
-    for index, pods in enumerate(residents):
-        before, after = forecast.retentions(2 * index), forecast.retentions(2 * index + 1)
-        effects = tuple(
-            Effect(resident, cluster.floor_of(resident), was, will_be)
-            for resident, was, will_be in zip(pods, before, after[:-1], strict=True)
-            if resident.is_workload
-        )
-        outlooks.append(Outlook(forecast.prediction(2 * index + 1, len(pods)), effects))
-    return outlooks
+class Objection(NamedTuple):
+    rule: str
+    detail: str
+    resident: int | None = None  # the one of whom `detail` speaks
 
 
-def check_interference(pod: Pod, outlook: Outlook, cluster: Cluster) -> Rejection | None:
-    if not outlook.effects:  # the pod can do no better than a node to itself
+def find_objection(
+    newcomer: Occupant,
+    retention: float,
+    residents: Sequence[Occupant],
+    before: Sequence[float],
+    after: Sequence[float],
+    expected_losses: Sequence[float],
+) -> Objection | None:
+    workloads = [at for at, resident in enumerate(residents) if resident.weight]
+    if not workloads:  # the pod can do no better than a node to itself
         return None
-    retention, floor = outlook.prediction.retention, cluster.floor_of(pod)
-    if retention < floor:
-        return Rejection(
-            f"the pod's retention would be below its floor of {floor:g}", f"it would keep {retention:.2f}"
-        )
-    for effect in outlook.effects:
-        was_below = effect.before < effect.floor
-        if effect.after < effect.floor and (not was_below or effect.before - effect.after > TOLERATED_LOSS):
-            return Rejection(
-                "a neighbour's retention would be below its floor",
-                f"{effect.pod.namespace}/{effect.pod.name} would go from {effect.before:.2f}"
-                f" to {effect.after:.2f}, with a floor of {effect.floor:g}",
-            )
-    gain = retention - outlook.neighbours_lose
-    if cluster.profile_of(pod) and gain < -YIELD_MARGIN:
-        return Rejection("the node's yield would fall", f"by {-gain:.2f}")
+    if retention < newcomer.floor:
+        rule = f"the pod's retention would be below its floor of {newcomer.floor:g}"
+        return Objection(rule, f"it would keep {retention:.2f}")
+    for at in workloads:
+        floor, was, will_be = residents[at].floor, before[at], after[at]
+        if will_be < floor and (was >= floor or was - will_be > TOLERATED_LOSS):
+            detail = f"would go from {was:.2f} to {will_be:.2f}, with a floor of {floor:g}"
+            return Objection("a neighbour's retention would be below its floor", detail, at)
+    gain = retention - sum(expected_losses[at] for at in workloads)
+    if newcomer.profile and gain < -YIELD_MARGIN:
+        return Objection("the node's yield would fall", f"by {-gain:.2f}")
     return None

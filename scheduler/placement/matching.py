@@ -1,7 +1,9 @@
 """Kubernetes' rules for taints and node selector terms."""
 
 import re
+from collections.abc import Iterable, Sequence
 
+from .table import Rows, Table
 from .values import AffinityTerm, Node, Pod, Requirement, Taint, Toleration
 
 
@@ -13,19 +15,34 @@ def _covers(toleration: Toleration, taint: Taint) -> bool:
     if toleration.effect not in ("", taint.effect) or toleration.key not in ("", taint.key):
         return False
     operator = "In" if toleration.operator == "Equal" else toleration.operator
-    return _holds(Requirement(taint.key, operator, (toleration.value,)), taint.value)
+    return holds(Requirement(taint.key, operator, (toleration.value,)), taint.value)
 
 
 def matches(term: AffinityTerm, node: Node) -> bool:
     """An empty term matches no node."""
     return (
         bool(term.labels or term.fields)
-        and all(_holds(r, node.labels.get(r.key)) for r in term.labels)
-        and all(_holds(r, node.name if r.key == "metadata.name" else None) for r in term.fields)
+        and all(holds(r, node.labels.get(r.key)) for r in term.labels)
+        and all(holds(r, node.name if r.key == "metadata.name" else None) for r in term.fields)
     )
 
 
-def _holds(requirement: Requirement, value: str | None) -> bool:
+def label_keys(terms: Iterable[AffinityTerm]) -> set[str]:
+    """What these terms look at, with `metadata.name` for the node's name."""
+    return {requirement.key for term in terms for requirement in (*term.labels, *term.fields)}
+
+
+def alike(table: Table, keys: Iterable[str]) -> tuple[Sequence[Node], Rows]:
+    """Group the nodes that no rule about taints, or about these labels, can tell apart."""
+    ordered = tuple(sorted(keys))
+    named = "metadata.name" in ordered
+    return table.grouped(
+        ordered,
+        lambda node: (node.taints, node.unschedulable, named and node.name, *map(node.labels.get, ordered)),
+    )
+
+
+def holds(requirement: Requirement, value: str | None) -> bool:
     match requirement.operator:
         case "In":
             return value in requirement.values

@@ -1,42 +1,50 @@
-"""Pods and nodes, reduced to what placement needs."""
+"""Pods, nodes and profiles, reduced to what placement needs."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Self
+
+from rlsched.predictor.mix import Traits
+from rlsched.profiler.job_profile import JobProfile, Traffic
 
 # As kube-scheduler counts them: `cpu` in thousandths of a core, everything else in whole units.
 Resources = Mapping[str, int]
 Identity = tuple[str, str, str]  # namespace, name and UID: a pod made again under its old name is another pod
+Named = tuple[str, str]  # the namespace and name of a profile or a gang
+Rank = tuple[int, float]  # the greater goes first
+Role = Literal["learner", "actor"]
+
+GPU, SHARED_GPU = "nvidia.com/gpu", "nvidia.com/gpu.shared"
+HOSTNAME = "kubernetes.io/hostname"
+ZONE, RACK = "topology.kubernetes.io/zone", "rlsched.io/rack"
 
 
-@dataclass(frozen=True)
-class Taint:
+class Taint(NamedTuple):
     key: str
     value: str
     effect: str
 
 
-@dataclass(frozen=True)
-class Toleration:
+class Toleration(NamedTuple):
     key: str
     operator: str
     value: str
     effect: str
 
 
-@dataclass(frozen=True)
-class Requirement:
+class Requirement(NamedTuple):
     key: str
     operator: str
     values: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class AffinityTerm:
+class AffinityTerm(NamedTuple):
     labels: tuple[Requirement, ...]
     fields: tuple[Requirement, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pod:
     namespace: str
     name: str
@@ -47,27 +55,73 @@ class Pod:
     thread_environment: Mapping[str, str] = field(default_factory=dict)
     profile_name: str | None = None
     min_retention: float | None = None
+    gpu_memory_bytes: int | None = None
+
+    gang_name: str | None = None
+    gang_size: int | None = None  # None where a PodGroup or another member gives it
+    role: Role | None = None
+    # Each pair is a node label, and a token. Members of a gang that share a pair need different values of it.
+    apart_by: tuple[tuple[str, str], ...] = ()
+
     node_selector: Mapping[str, str] = field(default_factory=dict)
     required_affinity: tuple[AffinityTerm, ...] | None = None
     preferred_affinity: tuple[tuple[int, AffinityTerm], ...] = ()  # with their weights
     tolerations: tuple[Toleration, ...] = ()
     has_soft_preferences: bool = False
+    left_to_kube_scheduler: tuple[str, ...] = ()
+
+    scheduler_name: str = ""
+    priority: int = 0
+    created_at: float = math.inf  # in seconds since 1970; a pod that does not exist yet is the newest
+    nominated_node: str | None = None
     is_workload: bool = True  # false for DaemonSet and static pods
+    gated: bool = False
+    terminating: bool = False
     finished: bool = False
     problem: str | None = None  # a broken annotation: the pod is not placed, but counts where it runs
     notes: tuple[str, ...] = ()
-    left_to_kube_scheduler: tuple[str, ...] = ()
 
     @property
     def identity(self) -> Identity:
         return self.namespace, self.name, self.uid
 
     @property
+    def profile(self) -> Named | None:
+        return (self.namespace, self.profile_name) if self.profile_name else None
+
+    @property
+    def gang(self) -> Named | None:
+        return (self.namespace, self.gang_name) if self.gang_name else None
+
+    @property
+    def rank(self) -> Rank:
+        return self.priority, -self.created_at
+
+    @property
     def request_cores(self) -> float:
         return self.requests.get("cpu", 0) / 1000
 
+    @property
+    def wants_gpu(self) -> bool:
+        return any(amount and is_gpu(name) for name, amount in self.requests.items())
 
-@dataclass(frozen=True)
+
+def is_gpu(resource: str) -> bool:
+    return resource.startswith((GPU, "nvidia.com/mig-", "amd.com/gpu"))
+
+
+class Gpus(NamedTuple):
+    """A node's NVIDIA GPUs. The plugin advertises `replicas` of `resource` for each."""
+
+    resource: str
+    physical: int
+    replicas: int
+    memory_bytes: int | None  # of each
+    model: str
+    equal_shares: bool  # MPS caps each replica's memory
+
+
+@dataclass(frozen=True, slots=True)
 class Node:
     name: str
     cpus: float
@@ -75,3 +129,44 @@ class Node:
     labels: Mapping[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
+    gpus: Gpus | None = None
+    notes: tuple[str, ...] = ()  # on labels that could not be read
+
+
+class Use(NamedTuple):
+    cores: float | None
+    gpu_memory_bytes: int
+
+
+class Reading(NamedTuple):
+    """What a node's agent saw."""
+
+    observed_at: float
+    by_uid: Mapping[str, Use]
+    other_cores: float  # used outside any pod
+    other_gpu_memory_bytes: int  # the same, on the GPU where it is most
+
+
+@dataclass(frozen=True)
+class KnownProfile:
+    traits: Traits
+    peak_memory_bytes: int
+    thread_environment: Mapping[str, str]
+    traffic: Traffic | None = None
+
+    @classmethod
+    def of(cls, profile: JobProfile) -> Self:
+        spec = profile.spec
+        return cls(Traits.of(spec), spec.memory.peak_bytes, spec.threads.environment, spec.traffic)
+
+    def __hash__(self) -> int:
+        return hash(self.traits.steps_per_s)
+
+
+class Claim(NamedTuple):
+    """Nodes that are kept for a waiting pod or gang, and take no pod of lower rank."""
+
+    nodes: frozenset[str]
+    rank: Rank
+    owner: Identity | Named
+    rule: str

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import queue
 import secrets
 import threading
 from collections.abc import Mapping
@@ -10,16 +9,20 @@ from datetime import UTC, datetime
 from typing import Protocol
 from urllib.parse import quote
 
+from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Json
 
+from ..booking.ledger import Ledger
+from ..booking.notices import Notice
 from ..kube.api import Api, ApiError
 from ..kube.config import SCHEDULER_NAME
-from ..kube.watch import list_once
-from ..ledger import CONFIRMATION_S, Ledger
+from ..kube.lease import Lease
+from ..kube.watch import Watcher, list_once
 from ..objects.annotations import WOKEN
 from ..placement.values import Identity
 
-_WAKE_UPS_PER_S = 50
+# For the last binds of the replica that led before, which may have let go of the Lease at once.
+_HANDOVER_S = 1.0
 _log = logging.getLogger(__name__)
 
 
@@ -28,13 +31,18 @@ class Backend(Protocol):
 
     def why_not_ready(self) -> str | None: ...
 
+    def why_not_active(self) -> str | None:
+        """None if this replica is ready, and is the one that decides."""
+
     def fetch_pod(self, identity: Identity) -> Json | None: ...
 
     def bind(self, identity: Identity, node: str, annotations: Mapping[str, str]) -> None:
         """Raises ApiError."""
 
-    def warn(self, identity: Identity, reason: str, message: str) -> None:
-        """Tell the pod's owner. It returns at once."""
+    def tell(self, notice: Notice) -> None: ...
+
+    def wake(self, identity: Identity) -> None:
+        """Make kube-scheduler try the pod again."""
 
 
 class MemoryBackend:
@@ -45,37 +53,51 @@ class MemoryBackend:
     def why_not_ready(self) -> str | None:
         return None
 
+    def why_not_active(self) -> str | None:
+        return self.why_not_ready()
+
     def fetch_pod(self, identity: Identity) -> Json | None:
         return None
 
     def bind(self, identity: Identity, node: str, annotations: Mapping[str, str]) -> None:
         _log.info("%s/%s is booked on %s, in memory only", *identity[:2], node)
 
-    def warn(self, identity: Identity, reason: str, message: str) -> None:
-        _log.warning("%s/%s: %s", *identity[:2], message)
+    def tell(self, notice: Notice) -> None:
+        _log.warning("%s/%s: %s", *notice.pod[:2], notice.message)
+
+    def wake(self, identity: Identity) -> None:
+        _log.info("%s/%s would pass now", *identity[:2])
 
 
 class KubeBackend:
-    confirmation_s = CONFIRMATION_S
+    confirmation_s = 300.0  # a watch this late has long stopped all filtering
 
-    def __init__(self, api: Api, ledger: Ledger) -> None:
+    def __init__(self, api: Api, ledger: Ledger, lease: Lease | None = None) -> None:
         """Lists the cluster, and raises InputError if it cannot."""
-        self._api = api
-        self._ledger = ledger
+        self._api, self._ledger, self._lease = api, ledger, lease
         self._watchers = list_once(api, ledger)
-        self._events: queue.Queue[Json] = queue.Queue(maxsize=10_000)
-        self._stop = threading.Event()
+        self._term: tuple[str, int] | None = None
+        if lease is None:
+            ledger.resume_gangs()
+            return
+        self._watchers.append(Watcher(api, lease))
+        try:
+            self._watchers[-1].list()
+        except ApiError as error:
+            raise InputError(str(error)) from None
 
-    def start(self) -> None:
-        for work in (*(watcher.run for watcher in self._watchers), self._send_events, self._wake_waiters):
-            threading.Thread(target=work, args=(self._stop,), daemon=True).start()
-
-    def stop(self) -> None:
-        self._stop.set()
+    def start(self, stop: threading.Event) -> None:
+        for work in (*(watcher.run for watcher in self._watchers), self._take_over):
+            threading.Thread(target=work, args=(stop,), daemon=True).start()
 
     def why_not_ready(self) -> str | None:
         stale = [watcher.kind for watcher in self._watchers if not watcher.fresh]
         return f"the cache is stale: no word of {', '.join(stale)} from the API server" if stale else None
+
+    def why_not_active(self) -> str | None:
+        if self._lease and (term := self._lease.term) != (self._term or ()):
+            return "this replica is taking over" if term else "this replica's kube-scheduler does not lead"
+        return self.why_not_ready()
 
     def fetch_pod(self, identity: Identity) -> Json | None:
         return self._api.call("GET", _pod_path(identity))
@@ -91,8 +113,8 @@ class KubeBackend:
         }
         self._api.call("POST", f"{_pod_path(identity)}/binding", binding)
 
-    def warn(self, identity: Identity, reason: str, message: str) -> None:
-        namespace, name, uid = identity
+    def tell(self, notice: Notice) -> None:
+        namespace, name, uid = notice.pod
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             "metadata": {"name": f"{name[:200].rstrip('.-')}.{secrets.token_hex(8)}", "namespace": namespace},
@@ -103,36 +125,37 @@ class KubeBackend:
                 "name": name,
                 "uid": uid,
             },
-            "type": "Warning",
-            "reason": reason,
-            "message": message[:1024],
+            "type": "Warning" if notice.is_warning else "Normal",
+            "reason": notice.reason,
+            "message": notice.message[:1024],
             "source": {"component": SCHEDULER_NAME},
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,
         }
-        try:
-            self._events.put_nowait(event)
-        except queue.Full:
-            _log.warning("an event for %s/%s was dropped: %s", namespace, name, message)
+        self._try("POST", f"/api/v1/namespaces/{quote(namespace, safe='')}/events", event)
 
-    def _send_events(self, stop: threading.Event) -> None:
-        while not stop.is_set():
-            event = self._events.get()
-            self._try(
-                "POST", f"/api/v1/namespaces/{quote(event['metadata']['namespace'], safe='')}/events", event
-            )
+    def wake(self, identity: Identity) -> None:
+        """Any change to a pod makes kube-scheduler try it at once."""
+        metadata = {"uid": identity[2], "annotations": {WOKEN: datetime.now(UTC).isoformat()}}
+        self._try("PATCH", _pod_path(identity), {"metadata": metadata})
 
-    def _wake_waiters(self, stop: threading.Event) -> None:
-        """kube-scheduler cannot see a hold expire or a profile change, and may see a deletion before we do.
-
-        It would then leave a rejected pod parked for five minutes. A change to the pod wakes it at once.
-        """
-        while not stop.wait(1.0):
-            self._ledger.expire()
-            for identity in self._ledger.take_overlooked_waiters(_WAKE_UPS_PER_S):
-                metadata = {"uid": identity[2], "annotations": {WOKEN: datetime.now(UTC).isoformat()}}
-                self._try("PATCH", _pod_path(identity), {"metadata": metadata})
+    def _take_over(self, stop: threading.Event) -> None:
+        """The watch may not yet have shown the last leader's binds, so pods are listed before we act."""
+        while self._lease and not stop.is_set():
+            self._lease.changed.wait(1.0)
+            self._lease.changed.clear()
+            term = self._lease.term
+            if term is None or term == self._term or stop.wait(_HANDOVER_S):
+                continue
+            try:
+                next(watcher for watcher in self._watchers if watcher.kind == "Pod").list()
+                self._ledger.resume_gangs()
+            except Exception as error:
+                _log.warning("cannot take over yet: %s", error)
+            else:
+                self._term = term
+                _log.info("this replica is now the active one")
 
     def _try(self, method: str, path: str, body: Json) -> None:
         try:
@@ -140,8 +163,6 @@ class KubeBackend:
         except ApiError as error:
             if error.status not in (404, 409, 422):  # the pod or its namespace has gone
                 _log.warning("%s %s: %s", method, path, error)
-        except Exception:
-            _log.exception("%s %s", method, path)
 
 
 def _pod_path(identity: Identity) -> str:

@@ -3,26 +3,27 @@
 import json
 import logging
 import math
-from collections import OrderedDict
-from dataclasses import asdict
 
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Json
 
+from ..booking.ledger import BindRefused, Ledger, why_refused
+from ..booking.notices import Notice
 from ..intake import identity_of
 from ..kube.api import ApiError
-from ..ledger import HOLD_S, BindRefused, Hold, Ledger
 from ..objects.annotations import DECISION, RETENTION
 from ..objects.pods import parse_pod
-from ..placement.explain import explain
-from ..placement.outcome import Rejection
+from ..placement.explain import summarise
+from ..placement.outcome import Decision, Rejection
 from ..placement.values import Identity, Pod
 from .backend import Backend
 from .messages import BindingArgs, ExtenderArgs, PreemptionArgs
 from .metrics import Metrics
 
 _MAX_SCORE = 10
-_REMEMBERED_WARNINGS = 10_000
+# kube-scheduler reads the reasons only if no node passes. Past this many nodes, only then are they sent.
+_ALWAYS_EXPLAINED = 256
+_OUTSCORED = "another node is better"
 _log = logging.getLogger(__name__)
 
 
@@ -31,26 +32,18 @@ class Extender:
         self._ledger = ledger
         self._backend = backend
         self._metrics = metrics
-        self._warned: OrderedDict[tuple[Identity, str], None] = OrderedDict()
 
     def filter(self, args: ExtenderArgs) -> Json:
         """Pass the best node alone, and hold it: no verb tells us kube-scheduler's choice in time."""
-        if cause := self._backend.why_not_ready():
+        if cause := self._backend.why_not_active():
             self._metrics.filters.labels("error").inc()
             return {"Error": f"rlsched: {cause}"}  # an error is retried with backoff; a rejection is not
         offered = args.offered
         try:
-            pod = _sound_pod(args.pod)
+            decision, passed = self._ledger.filter(_sound_pod(args.pod), offered)
+            obstacle, rejections = decision.obstacle, decision.rejections
         except InputError as error:
-            passed: list[str] = []
-            rejections = dict.fromkeys(offered, Rejection(str(error), eviction_could_help=False))
-        else:
-            decision, passed = self._ledger.filter(pod, offered)
-            rejections = dict(decision.rejections)
-            if cause := self._ledger.why_no_profile(pod):
-                self._warn_once(pod, "ProfileNotFound", cause)
-            for note in pod.notes:
-                self._warn_once(pod, "SettingIgnored", note)
+            passed, obstacle, rejections = [], str(error), ()
         self._metrics.filters.labels("placed" if passed else "unplaced").inc()
 
         reply: Json = {"Nodes": None, "NodeNames": None, "Error": ""}
@@ -58,31 +51,35 @@ class Extender:
             reply["Nodes"] = {"items": [node for node in args.nodes.items if identity_of(node)[1] in passed]}
         else:
             reply["NodeNames"] = passed
-        for key, resolvable in (("FailedNodes", True), ("FailedAndUnresolvableNodes", False)):
-            reply[key] = {
-                node: _for_event(rejection.rule)
-                for node, rejection in rejections.items()
-                if rejection.eviction_could_help == resolvable
-            }
-        return reply
+        failed: dict[str, str] = {}
+        unresolvable: dict[str, str] = {}
+        if not passed or len(offered) <= _ALWAYS_EXPLAINED:
+            left = set(offered).difference(passed)
+            rest = Rejection(obstacle or _OUTSCORED, offered, eviction_could_help=obstacle is None)
+            for rejection in (rest,) if obstacle else (*rejections, rest):
+                nodes = [node for node in rejection.nodes if node in left]
+                left.difference_update(nodes)
+                reasons = failed if rejection.eviction_could_help else unresolvable
+                reasons |= dict.fromkeys(nodes, _for_event(rejection.rule))
+        return reply | {"FailedNodes": failed, "FailedAndUnresolvableNodes": unresolvable}
 
     def prioritize(self, args: ExtenderArgs) -> list[Json]:
         """A point for each 0.05 of yield below the best, which leaves near ties to the pod's preferences."""
         try:
-            options = self._ledger.rank(_sound_pod(args.pod), args.offered)
+            scores = self._ledger.scores(_sound_pod(args.pod), args.offered)
         except InputError:
-            options = ()
-        scores = {
-            o.node: max(1, _MAX_SCORE - math.ceil(round((options[0].score - o.score) * 20, 6)))
-            for o in options
-        }
-        return [{"Host": node, "Score": scores.get(node, 0)} for node in args.offered]
+            scores = {}
+        best = max(scores.values(), default=0)
+        points = {n: max(1, _MAX_SCORE - math.ceil(round((best - s) * 20, 6))) for n, s in scores.items()}
+        return [{"Host": node, "Score": points.get(node, 0)} for node in args.offered]
 
     def bind(self, args: BindingArgs) -> Json:
         identity = (args.pod_namespace or "default", args.pod_name, args.pod_uid)
         try:
-            if hold := self._claim(identity, args.node):
-                self._bind(hold)
+            if cause := self._backend.why_not_active():
+                raise BindRefused(cause)
+            if decision := self._claim(identity, args.node):
+                self._bind(decision)
         except (BindRefused, ApiError, InputError) as error:
             self._metrics.binds.labels("error").inc()
             _log.warning("%s/%s was not bound to %s: %s", *identity[:2], args.node, error)
@@ -91,39 +88,35 @@ class Extender:
 
     def preempt(self, args: PreemptionArgs) -> Json:
         """Drop the nodes that we would reject even with their victims gone, so that nobody dies in vain."""
-        kept: Json = {}
-        rules: set[str] = set()
         try:
             pod = _sound_pod(args.pod)
         except InputError:
-            return {"NodeNameToMetaVictims": kept}
-        for node, victims in (args.node_name_to_meta_victims or args.node_name_to_victims).items():
-            uids = victims.uids
-            absent = {
-                pod.identity,
-                *(other for other in self._ledger.identities_on(node) if other[2] in uids),
+            return {"NodeNameToMetaVictims": {}}
+        if self._backend.why_not_active():
+            return {"NodeNameToMetaVictims": {}}
+        proposed = args.node_name_to_meta_victims or args.node_name_to_victims
+        kept, objections = self._ledger.worth_preempting(pod, {n: v.uids for n, v in proposed.items()})
+        if objections and not kept:
+            message = (
+                f"no pod is preempted, since even with the victims gone: {'; '.join(sorted(objections))}"
+            )
+            self._ledger.tell(Notice(pod.identity, "PreemptionRefused", message))
+        victims = {
+            node: {
+                "Pods": [{"UID": uid} for uid in proposed[node].uids],
+                "NumPDBViolations": proposed[node].num_pdb_violations,
             }
-            decision = self._ledger.decide_without(pod, [node], absent)
-            rules.update(rejection.rule for rejection in decision.rejections.values())
-            if decision.options:
-                kept[node] = {
-                    "Pods": [{"UID": uid} for uid in uids],
-                    "NumPDBViolations": victims.num_pdb_violations,
-                }
-        if rules and not kept:
-            message = f"no pod is preempted, since even with the victims gone: {'; '.join(sorted(rules))}"
-            self._warn_once(pod, "PreemptionRefused", message)
-        return {"NodeNameToMetaVictims": kept}
+            for node in kept
+        }
+        return {"NodeNameToMetaVictims": victims}
 
-    def _claim(self, identity: Identity, node: str) -> Hold | None:
+    def _claim(self, identity: Identity, node: str) -> Decision | None:
         try:
             return self._ledger.begin_bind(identity, node)
         except LookupError:  # the hold expired, or the service has restarted since filter
             body = self._backend.fetch_pod(identity)
         if body is None:
             raise BindRefused(f"no room is held for this pod on {node}: filter must come first")
-        if cause := self._backend.why_not_ready():
-            raise BindRefused(cause)
         pod = _sound_pod(body)
         if identity[2] and identity != pod.identity:
             raise BindRefused("the pod was deleted, and another now has its name")
@@ -131,32 +124,22 @@ class Extender:
         try:
             return self._ledger.begin_bind(pod.identity, node)
         except LookupError:
-            rejection = decision.rejections.get(node)
-            raise BindRefused(
-                f"{node} cannot take the pod: {rejection.rule if rejection else 'it was deleted'}"
-            ) from None
+            raise BindRefused(why_refused(decision, node)) from None
 
-    def _bind(self, hold: Hold) -> None:
-        identity, option = hold.decision.pod.identity, hold.options[0]
+    def _bind(self, decision: Decision) -> None:
+        identity, option = decision.pod.identity, decision.options[0]
+        retention = option.prediction.retention
         try:
-            self._backend.bind(identity, option.node, _annotations(hold))
+            annotations = {RETENTION: f"{retention:.3f}", DECISION: json.dumps(summarise(decision))}
+            self._backend.bind(identity, option.node, annotations)
         except Exception as error:
             refused = isinstance(error, ApiError) and error.status is not None and error.status < 500
-            self._ledger.end_bind(identity, "refused" if refused else "unknown", HOLD_S)
+            self._ledger.end_bind(identity, "refused" if refused else "unknown", 0)
             raise
         self._ledger.end_bind(identity, "bound", self._backend.confirmation_s)
         self._metrics.binds.labels("bound").inc()
-        self._metrics.retention.observe(option.outlook.prediction.retention)
-        _log.info(
-            "bound %s/%s to %s, to keep %.2f", *identity[:2], option.node, option.outlook.prediction.retention
-        )
-
-    def _warn_once(self, pod: Pod, reason: str, message: str) -> None:
-        if (pod.identity, message) not in self._warned:
-            self._warned[pod.identity, message] = None
-            if len(self._warned) > _REMEMBERED_WARNINGS:
-                self._warned.popitem(last=False)
-            self._backend.warn(pod.identity, reason, message)
+        self._metrics.retention.observe(retention)
+        _log.info("bound %s/%s to %s, to keep %.2f", *identity[:2], option.node, retention)
 
 
 def _sound_pod(body: Json) -> Pod:
@@ -164,18 +147,6 @@ def _sound_pod(body: Json) -> Pod:
     if pod.problem:
         raise InputError(f"the pod: {pod.problem}")
     return pod
-
-
-def _annotations(hold: Hold) -> dict[str, str]:
-    """Whoever may read this pod need not be allowed to know its neighbours, so they go unnamed."""
-    option = hold.options[0]
-    placement = asdict(explain(hold.decision, option))
-    record = {
-        key: placement[key]
-        for key in ("retention", "low", "high", "basis", "extrapolated", "score", "turned_away")
-    }
-    record |= {"neighbours_lose": round(option.outlook.neighbours_lose, 4), "notes": hold.decision.notes}
-    return {RETENTION: f"{option.outlook.prediction.retention:.3f}", DECISION: json.dumps(record)}
 
 
 def _for_event(text: str) -> str:

@@ -1,17 +1,36 @@
 """The service's Prometheus metrics."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, Summary
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
-from ..ledger import Ledger
+from ..booking.ledger import Ledger
+from .backend import Backend
+
+_GAUGES = {
+    "ready": "1 while the cache is in step with the cluster",
+    "active": "1 on the replica that decides",
+    "model_loaded": "0 if the model could not be loaded, and the prior stands in",
+    "nodes": "Nodes in the cache",
+    "observed_nodes": "Nodes with a NodeLoad that has not expired",
+    "reserved_nodes": "Nodes that are being drained for a waiting pod or gang",
+    "pods": "Bound pods in the cache",
+    "waiting_pods": "Pods of rlsched's that have no node",
+    "longest_wait_seconds": "The age of the oldest of those that has no scheduling gate",
+    "incomplete_gangs": "Gangs that have been only partly on nodes for too long",
+    "profiles": "JobProfiles in the cache",
+    "holds": "Pods that hold room, and that the watch has not yet shown as bound",
+}
 
 
-class Metrics:
-    def __init__(self, ledger: Ledger, is_ready: Callable[[], bool]) -> None:
+class Metrics(Collector):
+    def __init__(self, ledger: Ledger, backend: Backend) -> None:
+        self._ledger, self._backend = ledger, backend
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
+        registry.register(self)
         self.request_seconds = Histogram(
             "rlsched_request_duration_seconds",
             "Time to answer an extender verb or a REST call",
@@ -19,31 +38,37 @@ class Metrics:
             buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
             registry=registry,
         )
-        self.filters = Counter(
-            "rlsched_filters", "Filter calls by their result", ["result"], registry=registry
+        self.filters = self._by_result("filters", "Filter calls", "placed", "unplaced", "error")
+        self.binds = self._by_result("binds", "Bind calls", "bound", "error")
+        self.shadow_placements = self._by_result(
+            "shadow_placements", "Other schedulers' pods, in shadow mode,", "same", "other", "waiting"
         )
-        self.binds = Counter("rlsched_binds", "Bind calls by their result", ["result"], registry=registry)
-        for result in ("placed", "unplaced", "error"):
-            self.filters.labels(result)
-        for result in ("bound", "error"):
-            self.binds.labels(result)
+        self.shadow_gain = Summary(
+            "rlsched_shadow_gain",
+            "Predicted gain in yield over the other scheduler's node",
+            registry=registry,
+        )
         self.retention = Histogram(
             "rlsched_predicted_retention",
             "Predicted retention of the pods that were bound",
             buckets=[tenth / 10 for tenth in range(1, 11)],
             registry=registry,
         )
-        Gauge(
-            "rlsched_ready", "1 while the cache is in step with the cluster", registry=registry
-        ).set_function(is_ready)
 
-        def count(what: str) -> int:
-            return ledger.counts()[what]
+    def collect(self) -> Iterator[Metric]:
+        predictor = self._ledger.predictor
+        values = self._ledger.counts() | {
+            "ready": self._backend.why_not_ready() is None,
+            "active": self._backend.why_not_active() is None,
+            "model_loaded": not isinstance(predictor.model, str),
+        }
+        for name, description in _GAUGES.items():
+            yield GaugeMetricFamily(f"rlsched_{name}", description, values[name])
+        description = "Batches of predictions in which the prior stood in for the model"
+        yield CounterMetricFamily("rlsched_model_fallbacks", description, predictor.failures)
 
-        for what, description in (
-            ("nodes", "Nodes in the cache"),
-            ("pods", "Bound pods in the cache"),
-            ("profiles", "JobProfiles in the cache"),
-            ("holds", "Pods that hold room, and that the watch has not yet shown as bound"),
-        ):
-            Gauge(f"rlsched_{what}", description, registry=registry).set_function(partial(count, what))
+    def _by_result(self, name: str, subject: str, *results: str) -> Counter:
+        counter = Counter(f"rlsched_{name}", f"{subject} by their result", ["result"], registry=self.registry)
+        for result in results:
+            counter.labels(result)
+        return counter

@@ -5,11 +5,12 @@ import threading
 
 import pytest
 
+from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator
+from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.intake import Nodes
 from rlsched.scheduler.kube import api
 from rlsched.scheduler.kube.watch import Watcher
-from rlsched.scheduler.ledger import Ledger
 from tests.support.objects import node, pod, profile, profiles, shipped_corpus, write
 from tests.support.processes import ROOT, eventually, rlsched
 
@@ -58,9 +59,7 @@ def test_the_examples_are_valid_kubernetes(cluster):
     assert "deployment.apps/dqn-remote created" in created
 
 
-@pytest.mark.parametrize(
-    ("token", "cause"), [("wrong", "401"), ("no-rights", 'cannot list resource "nodes"')]
-)
+@pytest.mark.parametrize(("token", "cause"), [("wrong", "401"), ("no-rights", "cannot list resource")])
 def test_bad_credentials_are_named(cluster, tmp_path, token, cause):
     jobs = write(tmp_path / "jobs.yaml", pod("new"))
     done = rlsched("place", "-f", jobs, "--kubeconfig", cluster.write_kubeconfig(token, token))
@@ -71,14 +70,14 @@ def test_bad_credentials_are_named(cluster, tmp_path, token, cause):
 def test_a_list_of_many_pages_is_read_whole(cluster, monkeypatch):
     monkeypatch.setattr(api, "_PAGE_SIZE", 2)
     cluster.create(*(node(f"n{i}") for i in range(5)))
-    ledger = Ledger(Estimator())
+    ledger = Ledger(Guarded(Estimator()))
     Watcher(api.Api.connect(cluster.kubeconfig), Nodes(ledger)).list()
     assert set(ledger.snapshot().nodes) == {f"n{i}" for i in range(5)}
 
 
 def test_a_watch_whose_history_is_gone_lists_again(cluster, caplog):
     cluster.create(node("gone"))
-    ledger, stop = Ledger(Estimator()), threading.Event()
+    ledger, stop = Ledger(Guarded(Estimator())), threading.Event()
     watcher = Watcher(api.Api.connect(cluster.kubeconfig), Nodes(ledger), watch_s=1)
     watcher.list()
     cluster.delete("Node", "gone")
@@ -106,5 +105,5 @@ def test_a_cluster_without_the_crd_has_no_profiles(cluster, tmp_path):
         cluster.kubectl("apply", "-f", ROOT / "manifests" / "rlsched" / "crds")
         eventually(lambda: cluster.http.get("/apis/rlsched.io/v1/jobprofiles").is_success)
     assert done.returncode == 0
-    assert "CRD is not installed" in done.stderr
+    assert "no JobProfile is read: its CRD is not installed" in done.stderr
     assert "default/busy was not found" in done.stdout

@@ -11,8 +11,8 @@ from rlsched.predictor import Model, evaluate, predict, train
 from rlsched.predictor.calibration import calibrate
 from rlsched.predictor.corpus import JobRecord, Member, extend_corpus
 from rlsched.predictor.dataset import gpu_rows
-from rlsched.predictor.gpu import shipped_gpu_model, short_name
-from rlsched.predictor.mix import Mix, Tenant, Traits
+from rlsched.predictor.gpu import shipped_gpu_model
+from rlsched.predictor.mix import Mix, Tenant, Traits, short_name
 from rlsched.predictor.model import Estimator
 from rlsched.profiler import InputError, JobProfile
 from rlsched.profiler import profile as measure

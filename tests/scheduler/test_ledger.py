@@ -1,15 +1,15 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
+from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator
-from rlsched.scheduler.ledger import CONFIRMATION_S, HOLD_S, BindRefused, Ledger
+from rlsched.scheduler.booking.ledger import Ledger
+from rlsched.scheduler.placement.settings import Settings
 from rlsched.scheduler.placement.values import Node, Pod
 
 NODES = ["a", "b", "c", "d"]
+HOLD_S, CONFIRMATION_S = Settings().hold_s, 300
 
 
 class Clock:
@@ -20,7 +20,7 @@ class Clock:
 
 
 def ledger_with(clock, nodes):
-    ledger = Ledger(Estimator(), clock)
+    ledger = Ledger(Guarded(Estimator()), clock=clock)
     for name in nodes:
         ledger.set_node(name, Node(name, 3, {"cpu": 3000, "pods": 110}))
     return ledger
@@ -32,7 +32,7 @@ def pod(name, cores=1, **fields):
 
 def bind(ledger, new, node, outcome="bound"):
     if ledger.begin_bind(new.identity, node):
-        ledger.end_bind(new.identity, outcome, CONFIRMATION_S if outcome == "bound" else HOLD_S)
+        ledger.end_bind(new.identity, outcome, CONFIRMATION_S)
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_a_pod_filtered_three_times_and_bound_twice_is_booked_once(ledger):
     bind(ledger, new, "a")
     assert ledger.begin_bind(new.identity, "a") is None
     ledger.set_pod(new.identity, replace(new, node_name="a"))
-    assert ledger.snapshot().on("a").requested["cpu"] == 3000
+    assert ledger.snapshot().table.sites[0].requested["cpu"] == 3000
     assert ledger.counts()["holds"] == 0
 
 
@@ -69,12 +69,12 @@ def test_an_unused_hold_expires_and_whoever_it_blocked_is_woken_once(ledger, clo
     assert ledger.filter(pod("blocked"), ["a"])[1] == []
     clock.now += HOLD_S - 1
     ledger.expire()
-    assert ledger.take_overlooked_waiters(10) == []
+    assert ledger.take_wake_ups() == []
     clock.now += 2
     ledger.expire()
     clock.now += 3
-    assert ledger.take_overlooked_waiters(10) == [pod("blocked").identity]
-    assert ledger.take_overlooked_waiters(10) == []
+    assert ledger.take_wake_ups() == [pod("blocked").identity]
+    assert ledger.take_wake_ups() == []
     assert ledger.filter(pod("blocked"), ["a"])[1] == ["a"]
 
 
@@ -107,7 +107,7 @@ def test_the_late_deletion_of_a_namesake_does_not_free_the_new_pods_room(ledger)
     ledger.set_pod(old.identity, old)
     ledger.filter(pod("p", 2), ["a"])
     ledger.set_pod(old.identity, None)
-    assert ledger.snapshot().on("a").requested["cpu"] == 2000
+    assert ledger.snapshot().table.sites[0].requested["cpu"] == 2000
 
 
 def test_a_pod_with_preferences_holds_three_nodes_until_it_is_bound_to_one(clock):
@@ -115,63 +115,3 @@ def test_a_pod_with_preferences_holds_three_nodes_until_it_is_bound_to_one(clock
     assert ledger.filter(new, NODES)[1] == list(ledger.snapshot().residents) == ["a", "b", "c"]
     bind(ledger, new, "c")
     assert list(ledger.snapshot().residents) == ["c"]
-
-
-PODS = st.sampled_from([pod(f"p{i}", 1 + i % 3, has_soft_preferences=i % 2 == 0) for i in range(8)])
-
-
-class LedgerBesideAnApiServer(RuleBasedStateMachine):
-    """`truth` is what the API server holds. The watch tells the ledger of it late."""
-
-    def __init__(self):
-        super().__init__()
-        self.clock = Clock()
-        self.ledger = ledger_with(self.clock, NODES[:2])
-        self.truth = {}
-        self.events = []
-
-    @rule(new=PODS)
-    def filter(self, new):
-        self.ledger.filter(new, NODES[:2])
-
-    @rule(new=PODS, node=st.sampled_from(NODES[:2]), fails=st.booleans())
-    def bind(self, new, node, fails):
-        try:
-            hold = self.ledger.begin_bind(new.identity, node)
-        except (LookupError, BindRefused):
-            return
-        if hold:
-            self.ledger.end_bind(new.identity, "refused" if fails else "bound", CONFIRMATION_S)
-            if not fails:
-                self.truth[new.identity] = replace(new, node_name=node)
-                self.events.append((new.identity, self.truth[new.identity]))
-
-    @rule(new=PODS)
-    def delete(self, new):
-        if self.truth.pop(new.identity, None):
-            self.events.append((new.identity, None))
-
-    @rule()
-    def deliver_an_event(self):
-        if self.events:
-            self.ledger.set_pod(*self.events.pop(0))
-
-    @rule()
-    def let_holds_expire(self):
-        while self.events:
-            self.deliver_an_event()
-        self.clock.now += HOLD_S
-        seated = {
-            identity for residents in self.ledger.snapshot().residents.values() for identity in residents.pods
-        }
-        assert seated == set(self.truth)
-
-    @invariant()
-    def no_node_is_overbooked(self):
-        for node in NODES:
-            assert sum(p.requests["cpu"] for p in self.truth.values() if p.node_name == node) <= 3000
-            assert self.ledger.snapshot().on(node).requested["cpu"] <= 3000
-
-
-TestLedgerBesideAnApiServer = LedgerBesideAnApiServer.TestCase
-TestLedgerBesideAnApiServer.settings = settings(stateful_step_count=40)

@@ -6,14 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.mix import Batch, Estimate, Forecast
 from rlsched.predictor.model import Estimator
 from rlsched.profiler.files import as_documents
 from rlsched.scheduler import place
+from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.intake import load_documents
-from rlsched.scheduler.ledger import Ledger
 from rlsched.scheduler.objects.pods import parse_pod
 from rlsched.scheduler.placement.decide import decide
+from rlsched.scheduler.placement.foresight import Foresight
 from tests.support.objects import container, node, pod, profile, profiles
 
 TAINT = {"key": "gpu", "value": "yes", "effect": "NoSchedule"}
@@ -99,7 +101,7 @@ class Scripted:
 
 
 def cluster_of(*objects):
-    ledger = Ledger(Estimator())
+    ledger = Ledger(Guarded(Estimator()))
     load_documents(ledger, list(as_documents([*profiles(), *objects], "test")))
     return ledger.snapshot()
 
@@ -133,8 +135,10 @@ def cluster_of(*objects):
 )
 def test_interference(new, resident, before, after, own, rule):
     cluster = cluster_of(node("a"), pod("r", on="a", **resident))
-    decision = decide(parse_pod(pod("p", **new), "test"), cluster, Scripted(before, after, own))
-    assert decision.rejections["a"].rule.startswith(rule) if rule else decision.options
+    decision = decide(
+        parse_pod(pod("p", **new), "test"), cluster, Foresight(Guarded(Scripted(before, after, own)))
+    )
+    assert decision.rejections[0].rule.startswith(rule) if rule else decision.options
 
 
 def test_a_placement_shows_its_figures_and_counts_the_nodes_that_each_rule_turned_away():
@@ -205,7 +209,8 @@ def test_the_pods_environment_caps_threads_that_follow_the_host():
             pod("p", metadata={"annotations": {"rlsched.io/profil": "busy"}}),
             "did you mean rlsched.io/profile?",
         ),
-        (pod("p", metadata={"labels": {"rlsched.io/gang": "g"}}), "placed on its own"),
+        (pod("p", metadata={"labels": {"rlsched.io/gnag": "g"}}), "did you mean rlsched.io/gang?"),
+        (pod("p", metadata={"annotations": {"rlsched.io/gpu-memory": "1Gi"}}), "the pod requests no GPU"),
         (pod("p", volumes=[{"persistentVolumeClaim": {}}]), "not checked in a dry run"),
     ],
 )
@@ -255,15 +260,18 @@ def test_with_no_profiles_a_pod_is_placed_exactly_when_its_request_fits(sizes, r
     )
 )
 def test_no_series_of_decisions_breaks_a_floor_or_changes_the_cluster(arrivals):
-    cluster, predictor = cluster_of(node("a"), node("b", cpu=4)), Estimator()
+    cluster, foresight = cluster_of(node("a"), node("b", cpu=4)), Foresight(Guarded(Estimator()))
     for index, (job, millicores) in enumerate(arrivals):
-        new, before = parse_pod(pod(f"p{index}", job, cpu=f"{millicores}m"), "test"), cluster.copy()
-        decision = decide(new, cluster, predictor)
-        assert cluster == before
-        assert {option.node for option in decision.options} | set(decision.rejections) == {"a", "b"}
-        for option in decision.options[:1]:
-            assert option.outlook.prediction.retention >= cluster.floor_of(new)
-            assert all(effect.after >= effect.floor for effect in option.outlook.effects)
+        new, before = parse_pod(pod(f"p{index}", job, cpu=f"{millicores}m"), "test"), dict(cluster.residents)
+        decision = decide(new, cluster, foresight)
+        assert cluster.residents == before
+        assert sorted([*decision.scores, *(n for each in decision.rejections for n in each.nodes)]) == [
+            "a",
+            "b",
+        ]
+        for option in decision.options:
+            assert option.prediction.retention >= cluster.floor_of(new)
+            assert all(effect.after >= effect.floor for effect in option.effects)
             cluster.seat(new, option.node)
 
 

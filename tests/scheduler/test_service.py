@@ -10,13 +10,16 @@ import pytest
 import yaml
 from fastapi.testclient import TestClient
 
+from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator
 from rlsched.profiler.files import as_documents
 from rlsched.scheduler import place
+from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.intake import load_documents
-from rlsched.scheduler.ledger import Ledger
 from rlsched.scheduler.service.backend import MemoryBackend
-from rlsched.scheduler.service.routes import MAX_REST_BYTES, create_app
+from rlsched.scheduler.service.metrics import Metrics
+from rlsched.scheduler.service.rest import MAX_REST_BYTES, Access
+from rlsched.scheduler.service.routes import create_app
 from tests.support.objects import node, pod, profile, profiles, workload
 
 NODES = [node("busy"), node("calm"), node("tainted", taints=[{"key": "k", "effect": "NoSchedule"}])]
@@ -31,9 +34,11 @@ def backend():
 
 @pytest.fixture
 def client(backend):
-    ledger = Ledger(Estimator())
+    ledger = Ledger(Guarded(Estimator()))
     load_documents(ledger, list(as_documents(CLUSTER, "test")))
-    with TestClient(create_app(ledger, backend, None)) as client:
+    with TestClient(
+        create_app(ledger, backend, Metrics(ledger, backend), verbs=True, rest=Access())
+    ) as client:
         yield client
 
 
@@ -180,6 +185,6 @@ def test_the_openapi_document_covers_every_route_and_its_references_resolve(clie
 
 
 def test_rest_says_which_kinds_it_left_out(client):
-    answer = client.post("/v1/placements", json={"kind": "List", "items": [pod("p"), {"kind": "RayJob"}]})
+    answer = client.post("/v1/placements", json={"kind": "List", "items": [pod("p"), {"kind": "TFJob"}]})
     assert len(answer.json()["placements"]) == 1
-    assert "kind RayJob are not placed" in answer.headers["Warning"]
+    assert "kind TFJob are not placed" in answer.headers["Warning"]

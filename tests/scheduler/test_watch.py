@@ -6,11 +6,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from kubernetes.client import Configuration
 
+from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator
+from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.intake import Nodes
 from rlsched.scheduler.kube import api
 from rlsched.scheduler.kube.watch import Watcher
-from rlsched.scheduler.ledger import Ledger
 from tests.support.objects import node
 from tests.support.processes import eventually
 
@@ -35,7 +36,7 @@ def test_a_silent_watch_is_opened_again_and_the_cache_is_stale_until_it_speaks(m
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        ledger = Ledger(Estimator())
+        ledger = Ledger(Guarded(Estimator()))
         watcher = Watcher(
             api.Api(Configuration(f"http://127.0.0.1:{server.server_port}")), Nodes(ledger), watch_s=1
         )

@@ -78,6 +78,13 @@ spec:
                   memoryBytes: {type: integer, minimum: 0, maximum: 1.0e+18}
                   selfRetention: {type: number, minimum: 0, maximum: 100, description: Its rate beside a copy of itself over its rate alone.}
                   batch: {type: integer, minimum: 1, maximum: 1000000, description: Samples in one gradient step.}
+              traffic:
+                description: What this role exchanges with all its peers in a gang, at full speed.
+                type: object
+                required: [rolloutBytesPerS, weightBytesPerS]
+                properties:
+                  rolloutBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18, description: From actors to learners.}
+                  weightBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18, description: From learners to actors.}
               probes:
                 description: How the job fared when it shared its cores with busy processes.
                 type: array

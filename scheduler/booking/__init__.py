@@ -1,0 +1,1 @@
+"""The scheduler's memory: the cluster, the pods that wait, and the room that is promised to them."""

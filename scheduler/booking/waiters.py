@@ -1,0 +1,109 @@
+"""Our pods that have no node yet, and which of them are worth another look."""
+
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+from ..placement.values import Identity, Named, Pod
+
+_UNCONFIRMED_S = 600.0
+# kube-scheduler retries by itself after most changes, and is given this long to do so.
+_GRACE_S = 1.0
+
+
+class Parked(NamedTuple):
+    epoch: int
+    at: float
+
+
+class Waiters:
+    """kube-scheduler parks a rejected pod for five minutes unless it sees a change, and it misses many."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self.pods: dict[Identity, Pod] = {}
+        self.gangs: dict[Named, dict[Identity, None]] = {}
+        self.offered: dict[Identity, frozenset[str]] = {}  # for gang members that cannot have every node
+        self.nominated: dict[Identity, Pod] = {}
+        self.to_wake: deque[Identity] = deque()
+        self._unconfirmed: dict[Identity, float] = {}  # seen in a filter call, but not yet by the watch
+        self._parked: dict[Identity, Parked] = {}  # in the order of their epochs
+        self.epoch = 0  # counts the changes that could let a rejected pod in
+        self._everywhere_at = 0
+        self._node_changed_at: dict[str, int] = {}  # in the order of those epochs
+
+    def add(self, pod: Pod, *, confirmed: bool) -> None:
+        identity, earlier = pod.identity, self.pods.get(pod.identity)
+        if confirmed:
+            self._unconfirmed.pop(identity, None)
+        elif earlier is None or identity in self._unconfirmed:
+            self._unconfirmed[identity] = self._clock()
+        if earlier and earlier.gang != pod.gang:
+            self._leave_gang(earlier)
+        self.pods[identity] = pod
+        if pod.gang:
+            self.gangs.setdefault(pod.gang, {})[identity] = None
+        if pod.nominated_node and not pod.terminating:
+            self.nominated[identity] = pod
+        else:
+            self.nominated.pop(identity, None)
+
+    def remove(self, identity: Identity) -> None:
+        if pod := self.pods.pop(identity, None):
+            self._leave_gang(pod)
+        for kept in (self.offered, self.nominated, self._unconfirmed, self._parked):
+            kept.pop(identity, None)
+
+    def never_confirmed(self) -> list[Identity]:
+        return [identity for identity, at in self._unconfirmed.items() if self._clock() - at > _UNCONFIRMED_S]
+
+    def members(self, gang: Named) -> list[Pod]:
+        return [pod for identity in self.gangs.get(gang, ()) if is_ready(pod := self.pods[identity])]
+
+    def park(self, identity: Identity) -> None:
+        self.unpark(identity)
+        self._parked[identity] = Parked(self.epoch, self._clock())
+
+    def unpark(self, identity: Identity) -> bool:
+        return self._parked.pop(identity, None) is not None
+
+    def wake(self, identity: Identity) -> None:
+        if self.unpark(identity):
+            self.to_wake.append(identity)
+
+    def note_change(self, nodes: Collection[str] | None = None) -> None:
+        """On these nodes, or anywhere."""
+        self.epoch += 1
+        if nodes is None or not self._parked:
+            self._everywhere_at = self.epoch
+            self._node_changed_at.clear()
+            return
+        for node in nodes:
+            self._node_changed_at.pop(node, None)
+            self._node_changed_at[node] = self.epoch
+
+    def overlooked(self) -> Iterator[tuple[Pod, list[str] | None]]:
+        """Parked pods, with the nodes that changed since, or None for all. Wake each, or park it anew."""
+        due_by = self._clock() - _GRACE_S
+        behind = list(takewhile(lambda item: item[1].epoch < self.epoch, self._parked.items()))
+        for identity, parked in sorted(behind, key=lambda item: self.pods[item[0]].rank, reverse=True):
+            if parked.at <= due_by and self._parked.get(identity) == parked:
+                yield self.pods[identity], self._changed_since(parked.epoch)
+
+    def _changed_since(self, epoch: int) -> list[str] | None:
+        if epoch < self._everywhere_at:
+            return None
+        changes = takewhile(lambda change: change[1] > epoch, reversed(self._node_changed_at.items()))
+        return [node for node, _ in changes]
+
+    def _leave_gang(self, pod: Pod) -> None:
+        if pod.gang and pod.gang in self.gangs:
+            self.gangs[pod.gang].pop(pod.identity, None)
+            if not self.gangs[pod.gang]:
+                del self.gangs[pod.gang]
+
+
+def is_ready(pod: Pod) -> bool:
+    """Whether the pod could be placed, given room."""
+    return not (pod.gated or pod.terminating or pod.problem)

@@ -1,0 +1,85 @@
+"""What is predicted if a pod joins a node. Each distinct case is predicted once, and many in one batch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from rlsched.predictor.fallback import Guarded
+from rlsched.predictor.mix import Mix, Prediction
+
+from .gpu_sharing import GpuSharing
+from .interference import Objection, find_objection
+from .occupant import Occupant
+from .site import Site
+
+_REMEMBERED = 30_000
+Case = tuple[Site, Occupant]
+
+
+class Outlook(NamedTuple):
+    """The sequences follow `Site.residents`. On shared GPUs, they are for the worst draw of neighbours."""
+
+    prediction: Prediction
+    before: Sequence[float]
+    after: Sequence[float]
+    expected_losses: Sequence[float]  # over all draws
+    cost: float  # those, by each resident's weight in the yield
+    objection: Objection | None
+    fallback: str | None  # why the prior stood in for the model
+
+
+class Foresight:
+    """Its memory changes no answer. It is not safe to share between threads."""
+
+    def __init__(self, predictor: Guarded) -> None:
+        self.predictor = predictor
+        self._outlooks: LRUCache[tuple[float, bytes], Outlook] = LRUCache(_REMEMBERED)
+        self._as_it_is: LRUCache[float, Sequence[float]] = LRUCache(_REMEMBERED)
+        self._gpus = GpuSharing(predictor)
+
+    def foresee(self, cases: Sequence[Case]) -> list[Outlook]:
+        keys = [(site.figures.state, newcomer.key) for site, newcomer in cases]
+        distinct = dict(zip(keys, cases, strict=True))
+        outlooks = {key: known for key in distinct if (known := self._outlooks.get(key))}
+        if new := {key: case for key, case in distinct.items() if key not in outlooks}:
+            for key, outlook in zip(new, self._predict(list(new.values())), strict=True):
+                outlooks[key] = outlook
+                if outlook.fallback is None:
+                    self._outlooks[key] = outlook
+        return [outlooks[key] for key in keys]
+
+    def _predict(self, cases: Sequence[Case]) -> list[Outlook]:
+        failures = self.predictor.failures
+        mixes, unknown = [], {}
+        befores: dict[float, Sequence[float]] = {}
+        for site, newcomer in cases:
+            tenants = tuple(resident.occupant.tenant for resident in site.residents)
+            mixes.append(Mix(site.node.cpus, (*tenants, newcomer.tenant)))
+            if (known := self._as_it_is.get(site.figures.state)) is None:
+                unknown[site.figures.state] = Mix(site.node.cpus, tenants)
+            else:
+                befores[site.figures.state] = known
+        forecast = self.predictor.predict_mixes([*mixes, *unknown.values()])
+        befores |= {state: forecast.retentions(index) for index, state in enumerate(unknown, len(mixes))}
+        self._gpus.predict_pairs(cases)
+        fallback = self.predictor.cause if self.predictor.failures > failures else None
+
+        outlooks = []
+        for index, (site, newcomer) in enumerate(cases):
+            prediction = forecast.prediction(index, len(site.residents))
+            before, after = list(befores[site.figures.state]), forecast.retentions(index)[:-1]
+            losses = [
+                was - will_be if was > will_be else 0.0 for was, will_be in zip(before, after, strict=True)
+            ]
+            if site.gpu_company(newcomer.gpu_claims):
+                prediction = self._gpus.add_to(site, newcomer, prediction, before, after, losses)
+            occupants = [resident.occupant for resident in site.residents]
+            cost = sum(loss * occupant.weight for loss, occupant in zip(losses, occupants, strict=True))
+            objection = find_objection(newcomer, prediction.retention, occupants, before, after, losses)
+            outlooks.append(Outlook(prediction, before, after, losses, cost, objection, fallback))
+        if fallback is None:
+            self._as_it_is.update((state, befores[state]) for state in unknown)
+        else:
+            self._gpus = GpuSharing(self.predictor)
+        return outlooks

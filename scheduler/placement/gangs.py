@@ -1,0 +1,227 @@
+"""Place a gang whole or not at all: try a few layouts, member by member, and keep the best."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rlsched.predictor.mix import Floats, Mask
+
+from .cluster import Cluster
+from .decide import decide, describe_on, sift
+from .fit import copies_that_fit
+from .foresight import Foresight
+from .links import Links, cost_of, talk_of
+from .outcome import Decision, Steering
+from .values import Identity, Named, Pod
+
+_NEGLIGIBLE_COST = 0.01
+_DOMAINS_TRIED = 2  # at each level
+_DECISIONS = 1024  # after which no further layout is begun
+_OVERFULL = "a link cannot carry the gang's traffic"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A decision for each waiting member. Either enough of them have a node, or none has."""
+
+    decisions: Mapping[Identity, Decision]
+
+    @property
+    def placed(self) -> list[Decision]:
+        return [decision for decision in self.decisions.values() if decision.options]
+
+
+@dataclass
+class _Layout:
+    cluster: Cluster
+    decisions: dict[Identity, Decision]
+    stuck: Decision | None = None  # the member at which it failed
+    busy: float = 0.0
+
+    @property
+    def merit(self) -> tuple[bool, int, float]:
+        scores = [decision.options[0].score for decision in self.decisions.values() if decision.options]
+        return self.stuck is None, len(scores), round(sum(scores), 9)
+
+
+def size_of(gang: Named, waiting: Sequence[Pod], cluster: Cluster) -> int | None:
+    """Where members disagree, the largest."""
+    members = (*waiting, *(pod for pod, _ in cluster.members(gang)))
+    return max(filter(None, map(cluster.gang_size_of, members)), default=None)
+
+
+def why_incomplete(gang: Named, size: int | None, present: int) -> str | None:
+    if size is None:
+        return f"the gang {gang[1]} has no size: give it rlsched.io/gang-size, or create its PodGroup"
+    return f"the gang {gang[1]} waits for all {size} of its pods" if present < size else None
+
+
+def plan_gang(
+    gang: Named,
+    waiting: Sequence[Pod],
+    cluster: Cluster,
+    foresight: Foresight,
+    *,
+    succeeded: int = 0,
+    offered: Mapping[Identity, Collection[str]] | None = None,
+    extra_parts: Mapping[str, Floats] | None = None,
+) -> Plan:
+    """Members that are seated count towards the size, and so do `succeeded` others. Nothing is changed."""
+    size, running = size_of(gang, waiting, cluster), len(cluster.members(gang))
+    present = running + (succeeded if running else 0)  # otherwise, those are of an earlier run
+    if (obstacle := why_incomplete(gang, size, present + len(waiting))) or size is None:
+        return Plan({pod.identity: Decision(pod, notes=pod.notes, obstacle=obstacle) for pod in waiting})
+    planner = _Planner(gang, waiting, size - present, cluster, foresight, offered or {}, extra_parts or {})
+    best = max(planner.layouts(), key=lambda layout: layout.merit)
+    if stuck := best.stuck:
+        rules = "; ".join(sorted({rejection.rule for rejection in stuck.rejections}))
+        obstacle = f"the gang {gang[1]} does not fit whole: {rules or 'there are no nodes'}"
+        note = f"after {best.merit[1]} of the {len(waiting)} waiting members, {stuck.pod.name} found no node"
+        failed = replace(stuck, options=(), scores={}, obstacle=obstacle)
+        return Plan({pod.identity: replace(failed, pod=pod, notes=(note, *pod.notes)) for pod in waiting})
+    note = f"placed with the gang {gang[1]}, of {size} pods"
+    if best.busy:
+        note += f", which needs its slowest link for {best.busy:.2f} of the time"
+    return Plan({pod: _as_a_whole(d, best.cluster, foresight, note) for pod, d in best.decisions.items()})
+
+
+def _as_a_whole(decision: Decision, cluster: Cluster, foresight: Foresight, note: str) -> Decision:
+    """Give a member's retention beside all its fellows, and not only those that were placed before it."""
+    if not decision.options:
+        return decision
+    pod, option = decision.pod, decision.options[0]
+    if sum(other.gang == pod.gang for other in cluster.on(option.node).values()) > 1:
+        cluster.unseat(pod.identity, option.node)
+        final = describe_on(pod, option.node, cluster, foresight).options[0]
+        cluster.seat(pod, option.node)
+        option = replace(option, prediction=final.prediction)
+    return replace(decision, options=(option,), notes=(note, *decision.notes))
+
+
+class _Planner:
+    def __init__(
+        self,
+        gang: Named,
+        waiting: Sequence[Pod],
+        needed: int,
+        cluster: Cluster,
+        foresight: Foresight,
+        offered: Mapping[Identity, Collection[str]],
+        extra_parts: Mapping[str, Floats],
+    ) -> None:
+        self._needed, self._cluster, self._foresight = needed, cluster, foresight
+        self._offered, self._extra_parts = offered, extra_parts
+        self._running = cluster.members(gang)
+        talks = talk_of([*waiting, *(pod for pod, _ in self._running)], cluster)
+        self._links = Links(cluster, gang, talks) if talks else None
+        choices = {pod.identity: int(self._fitting(pod).sum()) for pod in waiting}
+        # Learners first where the others are placed by their distance from them; then the hardest to place.
+        self._order = sorted(
+            waiting,
+            key=lambda pod: (
+                not ((talks or len(waiting) > needed) and pod.role == "learner"),
+                choices[pod.identity],
+                -pod.request_cores,
+                -cluster.memory_bytes_of(pod),
+            ),
+        )
+
+    def layouts(self) -> Iterator[_Layout]:
+        first = self._lay_out()
+        yield first
+        if first.stuck is None and cost_of(first.busy) <= _NEGLIGIBLE_COST:
+            return
+        whole = first.stuck is None
+        homes = self._homes() if self._links and self._order[0].role == "learner" else []
+        for home in homes[: _DECISIONS // len(self._order)]:
+            layout = self._lay_out(home)
+            whole |= layout.stuck is None
+            yield layout
+        if not whole and any(pod.requests != self._order[0].requests for pod in self._order):
+            yield self._lay_out(tight=True)
+
+    def _fitting(self, pod: Pod) -> Mask:
+        return sift(pod, self._cluster, self._offered.get(pod.identity)).left
+
+    def _homes(self) -> list[Mask]:
+        """Zones, racks and nodes that could take the learner, and have room for most of its actors."""
+        table, learner = self._cluster.table, self._order[0]
+        actor = next((pod for pod in reversed(self._order) if pod.role == "actor"), learner)
+        for_learner = self._fitting(learner)
+        idle = np.ceil(np.maximum(0, table.cpus - table["cores"]) / max(actor.request_cores, 0.1))
+        room = np.minimum(copies_that_fit(actor, table), idle) * self._fitting(actor)
+        homes: dict[bytes, Mask] = {}
+        for domains in (table.racks, np.arange(len(table)), table.zones):
+            total = np.where(np.bincount(domains, for_learner) > 0, np.bincount(domains, room), -1)
+            for domain in np.argsort(-total, kind="stable")[:_DOMAINS_TRIED]:
+                if (home := for_learner & (domains == domain)).any():
+                    homes[home.tobytes()] = home
+        homes.pop(for_learner.tobytes(), None)
+        return list(homes.values())
+
+    def _lay_out(self, home: Mask | None = None, tight: bool = False) -> _Layout:
+        cluster, links = self._cluster.copy(), self._links and self._links.copy()
+        layout, apart = _Layout(cluster, {}), _Apart(cluster, self._running)
+        spare = len(self._order) - max(0, self._needed)
+        for pod in self._order:
+            closed, parts = apart.closed_to(pod), dict(self._extra_parts)
+            if home is not None and pod.role == "learner":
+                closed.append((~home, "node is far from the room for the gang's actors"))
+            if links:
+                overfull, cost = links.judge(pod)
+                closed.append((overfull, _OVERFULL))
+                parts["communication"] = -cost
+            if tight:  # the fullest node that fits leaves the most room for larger members
+                parts["packing"] = -_slack(pod, cluster)
+            among = self._offered.get(pod.identity)
+            decision = decide(pod, cluster, self._foresight, among, Steering(closed, parts))
+            layout.decisions[pod.identity] = decision
+            if decision.options:
+                node = decision.options[0].node
+                cluster.seat(pod, node)
+                apart.add(pod, node)
+                if links:
+                    before = links.busy
+                    links.add(pod, node)
+                    if (busy := links.busy) > max(1, before) + 1e-9:  # several peers, over one link
+                        closed.append((np.ones(len(cluster.table), dtype=bool), _OVERFULL))
+                        cluster.unseat(pod.identity, node)
+                        layout.stuck = decide(pod, cluster, self._foresight, among, Steering(closed))
+                        break
+                    layout.busy = busy
+            elif (spare := spare - 1) < 0 or (pod.role == "learner" and self._needed > 0):
+                layout.stuck = decision
+                break
+        return layout
+
+
+def _slack(pod: Pod, cluster: Cluster) -> Floats:
+    """What would be left of the resources that the pod asks for, from 0 up to 10."""
+    table = cluster.table
+    left = [
+        (table.free(resource) - amount) / max(1, table.allocatable(resource).max(initial=0))
+        for resource, amount in (*pod.requests.items(), ("pods", 1))
+    ]
+    slack: Floats = 10 * np.mean(left[:-1] or left, axis=0)
+    return slack
+
+
+class _Apart:
+    """Members that repel each other, by anti-affinity or by a host port."""
+
+    def __init__(self, cluster: Cluster, running: Sequence[tuple[Pod, str]]) -> None:
+        self._table = table = cluster.table
+        self._taken: defaultdict[tuple[str, str], Mask] = defaultdict(lambda: np.zeros(len(table), bool))
+        for pod, node in running:
+            self.add(pod, node)
+
+    def add(self, pod: Pod, node: str) -> None:
+        for label, token in pod.apart_by if node in self._table.row else ():
+            domains = self._table.by_label(label)
+            self._taken[label, token] |= domains == domains[self._table.row[node]]
+
+    def closed_to(self, pod: Pod) -> list[tuple[Mask, str]]:
+        rule = "the pod must keep apart from another member of its gang"
+        return [(self._taken[pair], rule) for pair in pod.apart_by]

@@ -1,0 +1,46 @@
+"""What a cluster's owner may set."""
+
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from rlsched.profiler.errors import InputError
+from rlsched.profiler.files import StrPath, parse_values, read_bytes
+from rlsched.profiler.schema import ClosedSchema, Name
+
+_Rate = Annotated[float, Field(ge=1e-6, le=1e6, strict=True)]
+_Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+_Seconds = Annotated[float, Field(ge=1, le=1e7, strict=True)]
+
+
+class LinkRates(ClosedSchema):
+    """In gigabits a second, each way. All traffic that leaves a node, a rack or a zone shares one link."""
+
+    within_node: _Rate = 80.0
+    within_rack: _Rate = 25.0
+    within_zone: _Rate = 10.0
+    between_zones: _Rate = 2.0
+
+
+class Settings(ClosedSchema):
+    link_gbps: LinkRates = LinkRates()
+    gpu_speeds: dict[str, Annotated[float, Field(gt=0, le=1, strict=True)]] = Field(default_factory=dict)
+    floor_cap: _Share = 1.0
+    floor_cap_by_namespace: dict[Name, _Share] = Field(default_factory=dict)
+    hold_s: _Seconds = 30.0
+    gang_timeout_s: _Seconds = 120.0
+    reserve_after_s: _Seconds = 600.0
+    load_expiry_s: _Seconds = 180.0
+
+    @classmethod
+    def read(cls, path: StrPath | None) -> Self:
+        if path is None:
+            return cls()
+        values = parse_values(read_bytes(Path(path)), str(path))
+        if len(values) > 1:
+            raise InputError(f"{path}: holds {len(values)} documents, where settings are one")
+        return cls.parse(values[0] if values else {}, str(path))
+
+    def highest_floor(self, namespace: str) -> float:
+        return self.floor_cap_by_namespace.get(namespace, self.floor_cap)

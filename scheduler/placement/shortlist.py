@@ -1,0 +1,63 @@
+"""Which nodes are worth a prediction. In a large cluster, predicting all would take most of a second."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rlsched.predictor.mix import Floats, Mask
+
+from .cluster import Cluster
+from .occupant import footprint
+from .score import Scorer
+from .table import Rows
+from .values import GPU, SHARED_GPU, Pod
+
+EXHAUSTIVE_UP_TO = 64  # nodes that fit
+_FIRST_STATES = 8
+_SECOND_NODES = 128
+_CACHE_LOSS = 0.05  # roughly what a job loses on a full node where no thread queues
+
+
+def shortlists(pod: Pod, cluster: Cluster, scorer: Scorer, fitting: Mask, alike: int) -> Iterator[list[int]]:
+    """Every fitting node, in batches, the most promising first. `alike` of the first may be in one state."""
+    if np.count_nonzero(fitting) <= EXHAUSTIVE_UP_TO:
+        yield np.flatnonzero(fitting).tolist()
+        return
+    promise = np.where(fitting, _promise(pod, cluster, scorer), -np.inf)
+    states, untried, first = cluster.table["state"], promise.copy(), list[int]()
+    while len(first) < _FIRST_STATES and untried[row := int(untried.argmax())] > -np.inf:
+        first.append(row)
+        untried[row if len(first) < alike else states == states[row]] = -np.inf
+    yield first
+    promise[first] = -np.inf
+    rest: Rows = np.argsort(-promise, kind="stable")[: np.count_nonzero(fitting) - len(first)]
+    yield rest[:_SECOND_NODES].tolist()
+    yield rest[_SECOND_NODES:].tolist()
+
+
+def _promise(pod: Pod, cluster: Cluster, scorer: Scorer) -> Floats:
+    """A rough score, from each node's totals."""
+    table = cluster.table
+    nodes, codes = table.grouped("cpus", lambda node: node.cpus)
+    newcomer = cluster.occupant(pod, nodes[0])
+    cores, runnable, spinning = np.array([footprint(newcomer, node.cpus) for node in nodes]).T[:, codes]
+    cpus, jobs = np.maximum(table.cpus, 1e-3), table["jobs"]
+    queued_before = _queued(table["cores"], table["runnable"], cpus)
+    queued = _queued(table["cores"] + cores, table["runnable"] + runnable, cpus)
+    own = (1 - _CACHE_LOSS * np.minimum(1, table["cores"] / cpus)) / (1 + queued * (1 + 4 * spinning))
+    each = 1 / (1 + queued_before) - 1 / (1 + queued) + _CACHE_LOSS * cores / cpus
+    cost = jobs * each + table["spinning"] * np.minimum(0.5, 4 * (queued - queued_before))
+    if pod.requests.get(GPU) or pod.requests.get(SHARED_GPU):
+        nodes, codes = table.grouped("gpus", lambda node: node.gpus)
+        company = table["gpu_claims"] // np.array([n.gpus.physical if n.gpus else 1 for n in nodes])[codes]
+        own /= 1 + 0.7 * company
+        cost += np.where(company > 0, 0.3, 0)
+    promise: Floats = scorer.weight * own * scorer.speed - cost + scorer.without_prediction
+    return promise
+
+
+def _queued(cores: Floats, runnable: Floats, cpus: Floats) -> Floats:
+    """Threads that wait, for each core. Bursts make some wait before the mean load fills the node."""
+    beyond = (cores + runnable) / 2 - cpus
+    queued: Floats = (beyond + np.sqrt(beyond * beyond + 0.05 * runnable)) / (2 * cpus)
+    return queued

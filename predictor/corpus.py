@@ -65,6 +65,7 @@ class Corpus:
     """A job may have several profiles. A group goes with the last one before it from its kind of machine."""
 
     jobs: dict[str, JobRecord] = field(default_factory=dict)  # the latest record of each job
+    described: dict[str, JobRecord] = field(default_factory=dict)  # the latest that has a configuration
     runs: list[Run] = field(default_factory=list)
     by_machine: dict[tuple[str, str, int], JobRecord] = field(default_factory=dict)
 
@@ -79,6 +80,8 @@ class Corpus:
         if isinstance(record, JobRecord):
             name, machine = record.profile.name, record.profile.spec.machine
             self.jobs[name] = self.by_machine[name, machine.cpu_model, machine.cpus] = record
+            if record.config:
+                self.described[name] = record
         else:
             jobs = (self.job_on(m.job, record.machine) or self.jobs[m.job] for m in record.members)
             self.runs.append(Run(record, tuple(jobs)))

@@ -40,7 +40,8 @@ _PARAMETERS = {
 
 def described(corpus: Corpus) -> list[JobRecord]:
     """Jobs with known settings. A pool larger than its machine stops spinning, so it would mislead."""
-    return [r for r in corpus.jobs.values() if r.config and r.config.threads <= r.profile.spec.machine.cpus]
+    records = corpus.described.values()
+    return [r for r in records if r.config and r.config.threads <= r.profile.spec.machine.cpus]
 
 
 def measured_solo(records: Sequence[JobRecord]) -> Solo:

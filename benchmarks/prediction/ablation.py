@@ -49,7 +49,7 @@ def table(corpus: Corpus) -> Rows:
     rows = [["features", "error", "change"], ["the model's", f"{whole.mean():.4f}", ""]]
     for name, members in _TAKEN_AWAY.items():
         rows.append(row(f"without {name}", np.where(np.isin(FEATURES, members), 1, features)))
-    records = [corpus.jobs[job] for job in data.job]
+    records = [corpus.described.get(job) or corpus.jobs[job] for job in data.job]
     added = {
         name: np.array([read(r, r.config) if r.config else None for r in records], dtype=float)
         for name, read in _ADDED.items()

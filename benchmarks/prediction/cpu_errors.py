@@ -1,12 +1,13 @@
 """The CPU model's errors beside its baselines', on the whole corpus and on the hard parts of it."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from tables import Rows, error, interval_cells
 
-from rlsched.predictor.corpus import Corpus, JobRecord, read_corpus
+from rlsched.predictor.corpus import Corpus, read_corpus
 from rlsched.predictor.cpu_training import fit_cpu
 from rlsched.predictor.dataset import Dataset, splits
 from rlsched.predictor.evaluation import LEARNED_BASELINES, baseline, estimate_left_out, noise_floor
@@ -30,10 +31,10 @@ _HEADER = [
 
 def tables(corpus: Corpus) -> dict[str, Rows]:
     data = Dataset.of(corpus.runs)
-    family = np.array([_family(corpus.jobs[job]) for job in data.job])
-    code_base = np.array(
-        [config.framework if (config := corpus.jobs[job].config) else "" for job in data.job]
-    )
+    configs = [record.config if (record := corpus.described.get(job)) else None for job in data.job]
+    family = np.array([config.algorithm.upper() if config else "jobs that are not RL" for config in configs])
+    code_base = np.array([config.framework if config else "" for config in configs])
+    machine = np.array([group.machine.cpu_model for group in corpus.groups])[data.group]
     every = np.ones(len(data.job), dtype=bool)
     # profile_jobs.py, which alone records libraries with a profile, refuses to run where it may make cgroups.
     no_rights = np.array([all(job.libraries for job in run.jobs) for run in corpus.runs])[data.group]
@@ -65,6 +66,11 @@ def tables(corpus: Corpus) -> dict[str, Rows]:
         fold = [(~np.isin(data.group, data.group[tested]), tested)]
         label = f"all of {name} left out"
         rows.append(_row(label, data, estimate_left_out(data, fold), _baselines(data, fold), tested))
+    elsewhere = machine != Counter(machine).most_common(1)[0][0]
+    moved = [(trained & ~elsewhere, tested & elsewhere) for trained, tested in folds]
+    moved = [fold for fold in moved if fold[1].any()]
+    label = "the job and the kind of machine left out"
+    rows.append(_row(label, data, estimate_left_out(data, moved), _baselines(data, moved), elsewhere))
     unseen = Dataset.of(read_corpus(UNSEEN).runs)
     shipped = Estimator().cpu.estimate(unseen.table)
     rows.append(
@@ -82,10 +88,6 @@ def tables(corpus: Corpus) -> dict[str, Rows]:
         "error over fair share's": f"{errors.mean() / np.abs(data.table.prior - data.measured).mean():.2f}",
     }
     return {"cpu": [_HEADER, *rows], "corpus": [[*counts], [*counts.values()]]}
-
-
-def _family(record: JobRecord) -> str:
-    return record.config.algorithm.upper() if record.config else "jobs that are not RL"
 
 
 def _baselines(data: Dataset, folds: list[tuple[Mask, Mask]]) -> list[Floats]:

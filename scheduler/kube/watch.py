@@ -22,11 +22,10 @@ _log = logging.getLogger(__name__)
 class Watcher:
     """Follows one kind of object."""
 
-    def __init__(self, api: Api, intake: Intake, watch_s: int = WATCH_S) -> None:
+    def __init__(self, api: Api, intake: Intake) -> None:
         self.kind = intake.kind
         self._api = api
         self._intake = intake
-        self._watch_s = watch_s
         self._version: str | None = None
         self._heard_at: float | None = None
         self._absent: int | None = None
@@ -35,8 +34,8 @@ class Watcher:
 
     @property
     def fresh(self) -> bool:
-        """A sound watch ends every `watch_s`, and so is heard from. One lost watch is put up with."""
-        return self._heard_at is not None and time.monotonic() - self._heard_at < 3 * self._watch_s
+        """A sound watch ends every `WATCH_S`, and so is heard from. One lost watch is put up with."""
+        return self._heard_at is not None and time.monotonic() - self._heard_at < 3 * WATCH_S
 
     def list(self) -> None:
         """Safe while `run` follows a watch in another thread, which then starts again from this list."""
@@ -86,7 +85,7 @@ class Watcher:
         intake = self._intake
         with self._lock:
             version, lists = self._version, self._lists
-        for event in self._api.watch(intake.path, intake.selector, version, self._watch_s) if version else ():
+        for event in self._api.watch(intake.path, intake.selector, version, WATCH_S) if version else ():
             body = event["object"]
             if event["type"] == "ERROR":  # it arrives inside a stream that began with 200
                 raise ApiError(str(body.get("message")), body.get("code", 500))

@@ -51,12 +51,14 @@ def parse_annotations(annotations: Mapping[str, str]) -> tuple[dict[str, Any], s
 
 
 def unheeded_keys(annotations: Mapping[str, str], labels: Mapping[str, str]) -> Iterator[str]:
-    """A note for each key of ours that will have no effect."""
+    """A note for each key that will have no effect."""
     for kind, keys in (("annotation", annotations), ("label", labels)):
         for key in keys:
             if key.startswith("rlsched.io/") and key not in _KNOWN:
                 nearest = difflib.get_close_matches(key, _KNOWN, n=1, cutoff=0)[0]
                 yield f"the {kind} {key} is unknown and has no effect: did you mean {nearest}?"
+    for key in sorted(annotations.keys() & {"gpu-fraction", "gpu-memory"}):  # the KAI scheduler's
+        yield f"the annotation {key} has no effect: request nvidia.com/gpu, and give {GPU_MEMORY}"
     for key in _PARSERS:
         if key in labels and key not in annotations:
             yield f"the label {key} has no effect: it must be an annotation"

@@ -81,7 +81,7 @@ def plan_gang(
         note = f"after {best.merit[1]} of the {len(waiting)} waiting members, {stuck.pod.name} found no node"
         failed = replace(stuck, options=(), scores={}, obstacle=obstacle)
         return Plan({pod.identity: replace(failed, pod=pod, notes=(note, *pod.notes)) for pod in waiting})
-    note = f"placed with the gang {gang[1]}, of {size} pods"
+    note = f"placed with the gang {gang[1]}, of size {size}"
     if best.busy:
         note += f", which needs its slowest link for {best.busy:.2f} of the time"
     return Plan({pod: _as_a_whole(d, best.cluster, foresight, note) for pod, d in best.decisions.items()})

@@ -136,9 +136,12 @@ class KubeBackend:
         self._try("POST", f"/api/v1/namespaces/{quote(namespace, safe='')}/events", event)
 
     def wake(self, identity: Identity) -> None:
-        """Any change to a pod makes kube-scheduler try it at once."""
+        """A change to a pod makes kube-scheduler try it at once.
+
+        The status subresource takes annotations too, and the right to it does not let one change an image.
+        """
         metadata = {"uid": identity[2], "annotations": {WOKEN: datetime.now(UTC).isoformat()}}
-        self._try("PATCH", _pod_path(identity), {"metadata": metadata})
+        self._try("PATCH", f"{_pod_path(identity)}/status", {"metadata": metadata})
 
     def _take_over(self, stop: threading.Event) -> None:
         """The watch may not yet have shown the last leader's binds, so pods are listed before we act."""

@@ -2,16 +2,18 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 import venv
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support.objects import node, pod, write
-from tests.support.processes import ROOT, STEPS, rlsched, serving, toy
+from tests.support.objects import node, pod, profiles, write
+from tests.support.processes import ROOT, STEPS, metric, rlsched, serving, toy
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1200)]
 
@@ -59,3 +61,26 @@ def test_the_demo_places_every_pod_within_five_minutes():
     assert done.returncode == 0, done.stderr
     assert "5 of 5 pods placed" in done.stdout
     assert "below its floor" in done.stdout
+
+
+def test_the_dockerfiles_steps_give_a_service_that_runs(tmp_path):
+    """No image is built. The steps run in an empty folder, with another in place of /opt."""
+    source, environment = tmp_path / "src", {"PATH": os.environ["PATH"]}
+    source.mkdir()
+    text = (ROOT / "Dockerfile").read_text().replace("/opt/", f"{tmp_path}/opt/")
+    allowed = (ROOT / ".dockerignore").read_text().split()
+    for step, _, rest in (line.partition(" ") for line in text.splitlines()):
+        if step == "COPY" and not rest.startswith("--from"):
+            *files, target = rest.split()
+            assert all(f"!{file}" in allowed for file in files)
+            subprocess.run(["cp", "-r", *files, source / target], cwd=ROOT, check=True)
+        elif step == "RUN":
+            subprocess.run(rest, shell=True, cwd=source, check=True, stdout=subprocess.DEVNULL)
+        elif step == "ENV":
+            environment |= (pair.split("=") for pair in os.path.expandvars(rest).split())
+    shutil.rmtree(source)
+    write(tmp_path / "cluster.yaml", *profiles(), node("a"), pod("resident", "busy", on="a"))
+    with serving("--cluster", "cluster.yaml", program="rlsched", cwd=tmp_path, env=environment) as http:
+        assert psutil.Process(http.process.pid).cmdline()[1].startswith(str(tmp_path))
+        assert http.post("/v1/placements", json=pod("p", "busy")).json()["placements"][0]["node"] == "a"
+        assert (metric(http, "model_loaded"), metric(http, "model_fallbacks_total")) == (1, 0)

@@ -3,7 +3,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.control_plane import ControlPlane
-from tests.support.processes import ROOT, eventually, free_port, rlsched, serving
+from tests.support.objects import write
+from tests.support.processes import ROOT, eventually, free_port, metric, rlsched, serving
 
 
 @pytest.fixture(scope="module")
@@ -11,51 +12,51 @@ def control_plane(tmp_path_factory):
     with ExitStack() as stack:
         plane = ControlPlane(tmp_path_factory.mktemp("cluster"), stack)
         plane.kubectl("apply", "-f", ROOT / "manifests" / "rlsched" / "crds")
-        plane.kubectl("wait", "--for=condition=Established", "crd/jobprofiles.rlsched.io")
+        plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
         yield plane
 
 
 @pytest.fixture
 def cluster(control_plane):
     yield control_plane
-    for kind in ("Pod", "Node", "JobProfile", "Event"):
+    for kind in ("Pod", "Node", "JobProfile", "NodeLoad", "Event"):
         control_plane.delete(kind)
 
 
 class Service:
     """`rlsched serve`, on a port that outlasts a restart."""
 
-    def __init__(self, plane, stack):
+    def __init__(self, plane, stack, settings):
         self._plane, self._stack = plane, stack
+        self._settings = write(plane.folder / "settings.yaml", settings)
         self.port = free_port()
         self.start()
 
     def start(self):
         log = self._plane.folder / "serve.log"
-        self.http = self._stack.enter_context(
-            serving("--kubeconfig", self._plane.kubeconfig, port=self.port, log=log)
-        )
+        flags = ("--kubeconfig", self._plane.kubeconfig, "--settings", self._settings)
+        self.http = self._stack.enter_context(serving(*flags, port=self.port, log=log))
 
     def stop(self):
         self._stack.close()
 
     def gauge(self, name):
-        lines = self.http.get("/metrics").text.splitlines()
-        return next(float(line.split()[1]) for line in lines if line.startswith(f"rlsched_{name} "))
+        return metric(self.http, name)
 
     def wait_for(self, **counts):
         eventually(lambda: all(self.gauge(name) == count for name, count in counts.items()))
 
 
 @pytest.fixture(scope="module")
-def service(control_plane):
+def service(control_plane, request):
     """The extender, with a real kube-scheduler that is configured by `rlsched scheduler-config`."""
     with ExitStack() as stack:
-        service = Service(control_plane, stack)
+        service = Service(control_plane, stack, getattr(request.module, "SETTINGS", {}))
         url = f"http://127.0.0.1:{service.port}"
         config = control_plane.folder / "rlsched.yaml"
         config.write_text(
             rlsched("scheduler-config", "--url", url, "--kubeconfig", control_plane.kubeconfig).stdout
         )
-        with control_plane.scheduler("rlsched", f"--config={config}"):
+        # Holding a Lease, it would exit when a test stops the API server. test_chart.py has it hold one.
+        with control_plane.scheduler("rlsched", f"--config={config}", "--leader-elect=false"):
             yield service

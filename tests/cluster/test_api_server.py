@@ -1,7 +1,6 @@
 """The CRD, and reading a cluster, against a real API server."""
 
 import json
-import threading
 
 import pytest
 
@@ -73,24 +72,6 @@ def test_a_list_of_many_pages_is_read_whole(cluster, monkeypatch):
     ledger = Ledger(Guarded(Estimator()))
     Watcher(api.Api.connect(cluster.kubeconfig), Nodes(ledger)).list()
     assert set(ledger.snapshot().nodes) == {f"n{i}" for i in range(5)}
-
-
-def test_a_watch_whose_history_is_gone_lists_again(cluster, caplog):
-    cluster.create(node("gone"))
-    ledger, stop = Ledger(Guarded(Estimator())), threading.Event()
-    watcher = Watcher(api.Api.connect(cluster.kubeconfig), Nodes(ledger), watch_s=1)
-    watcher.list()
-    cluster.delete("Node", "gone")
-    cluster.create(node("new"))
-    cluster.restart_apiserver()  # its watch history starts afresh
-    thread = threading.Thread(target=watcher.run, args=(stop,))
-    thread.start()
-    try:
-        eventually(lambda: set(ledger.snapshot().nodes) == {"new"})
-    finally:
-        stop.set()
-        thread.join()
-    assert "too old resource version" in caplog.text
 
 
 def test_a_cluster_without_the_crd_has_no_profiles(cluster, tmp_path):

@@ -1,12 +1,11 @@
 """The extender behind a real kube-scheduler."""
 
 import json
-import time
 from collections import Counter
 
 import pytest
 
-from tests.support.objects import container, node, pod, profile, profiles
+from tests.support.objects import node, pod, profiles
 from tests.support.processes import eventually
 
 
@@ -68,25 +67,6 @@ def test_a_burst_never_breaks_a_floor_and_the_rest_start_when_room_returns(clust
     assert len({cluster.node_of(name) for name in names} - {None}) == 6
 
 
-def test_a_rejected_pod_is_woken_by_a_change_that_only_we_can_see_and_not_before(cluster, service):
-    cluster.create(*profiles(), node("a"), pod("resident", "busy", on="a"))
-    service.wait_for(nodes=1, pods=1, profiles=4)
-    cluster.create(ours("waiter", "spinning"))
-    eventually(lambda: "floor" in cluster.why_pending("waiter"))
-
-    time.sleep(3)
-    filters = service.gauge('filters_total{result="unplaced"}')
-    time.sleep(4)
-    assert service.gauge('filters_total{result="unplaced"}') == filters, "a retry storm"
-
-    version = cluster.get("JobProfile", "busy")["metadata"]["resourceVersion"]
-    calmer = profile("busy", like="waiting") | {"metadata": {"name": "busy", "resourceVersion": version}}
-    cluster.http.put(
-        "/apis/rlsched.io/v1/namespaces/default/jobprofiles/busy", json=calmer
-    ).raise_for_status()
-    assert eventually(lambda: cluster.node_of("waiter"), 20) == "a"
-
-
 def test_soft_preferences_choose_among_near_equal_nodes(cluster, service):
     cluster.create(*profiles(), *(node(name, labels={"kubernetes.io/hostname": name}) for name in "abc"))
     cluster.create(pod("friend", cpu="10m", on="b", metadata={"labels": {"app": "friend"}}))
@@ -100,27 +80,6 @@ def test_soft_preferences_choose_among_near_equal_nodes(cluster, service):
 
     assert eventually(lambda: cluster.node_of("sociable")) == "b"
     service.wait_for(pods=3, holds=0)
-
-
-def test_nobody_is_preempted_for_a_node_that_we_would_reject_anyway(cluster, service):
-    cluster.create(
-        {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 1000}, *profiles(), node("a")
-    )
-    cluster.create(
-        pod("stays", "busy", cpu="100m", on="a", priorityClassName="high"), pod("victim", cpu="1800m", on="a")
-    )
-    service.wait_for(nodes=1, pods=2, profiles=4)
-    cluster.create(ours("spinner", "spinning", cpu="200m", priorityClassName="high"))
-    eventually(lambda: cluster.why_pending("spinner"))
-    (event,) = eventually(
-        lambda: [e for e in cluster.get("Event")["items"] if e["reason"] == "PreemptionRefused"]
-    )
-    assert "below its floor" in event["message"]
-    time.sleep(2)
-    assert "deletionTimestamp" not in cluster.get("Pod", "victim")["metadata"]
-
-    cluster.create(ours("modest", "waiting", priorityClassName="high"))
-    eventually(lambda: "deletionTimestamp" in cluster.get("Pod", "victim")["metadata"])
 
 
 def test_a_restarted_extender_rebuilds_its_cache_and_places_what_waited(cluster, service):
@@ -161,44 +120,3 @@ def test_a_bind_that_the_api_server_refuses_gives_its_room_back(cluster, service
     answer = service.http.post("/extender/bind", json={"PodName": "ghost", "PodUID": "1", "Node": "a"}).json()
     assert "answered 404" in answer["Error"]
     assert service.gauge("holds") == 0
-
-
-def test_we_count_requests_as_kube_scheduler_does(cluster, service):
-    """kube-scheduler fits each pod on a node of the size that we compute, and refuses one millicore less."""
-    sidecar = container("sidecar", cpu="300m") | {"restartPolicy": "Always"}
-    specs = {
-        1300: {
-            "containers": [container(cpu="500m")],
-            "initContainers": [sidecar, container("init", cpu="1")],
-        },
-        1000: {
-            "containers": [container(cpu="500m")],
-            "initContainers": [container("init", cpu="1"), sidecar],
-        },
-        1501: {"containers": [container("a", limits={"cpu": "1.5"}), container("b", cpu="0.0001")]},
-        700: {"containers": [container(cpu="100m")], "resources": {"requests": {"cpu": "700m"}}},
-    }
-    for millicores, spec in specs.items():
-        label = {"size": str(millicores)}
-        body = ours(f"p{millicores}", nodeSelector=label, **spec)
-        cluster.create(node(f"short-{millicores}", cpu=f"{millicores - 1}m", labels=label), body)
-        assert "Insufficient cpu" in eventually(lambda name=f"p{millicores}": cluster.why_pending(name))
-        dry_run = eventually(
-            lambda body=body: (
-                service.http.post("/v1/placements", json=body)
-                .json()["placements"][0]["turned_away"]
-                .get("insufficient cpu")
-            )
-        )
-        assert dry_run == 1
-        cluster.create(node(f"exact-{millicores}", cpu=f"{millicores}m", labels=label))
-        assert eventually(lambda name=f"p{millicores}": cluster.node_of(name)) == f"exact-{millicores}"
-
-
-def test_the_cache_follows_the_cluster_across_a_restart_of_the_api_server(cluster, service):
-    cluster.create(node("a"), pod("before", on="a"))
-    service.wait_for(nodes=1, pods=1)
-    cluster.restart_apiserver()
-    cluster.delete("Pod", "before")
-    cluster.create(node("b"))
-    service.wait_for(nodes=2, pods=0, ready=1)

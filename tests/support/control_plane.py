@@ -13,12 +13,17 @@ import pytest
 
 from .processes import ROOT, eventually, free_port, running
 
-PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kubectl")
-PACKAGES = ("etcd", "kubernetes-server=1.34", "kubernetes-client=1.34")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kubectl", "helm", "prometheus")
+PACKAGES = ("etcd", "kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm", "prometheus")
 _PLURALS = {
     "Node": "/api/v1/nodes",
     "Pod": "/api/v1/namespaces/default/pods",
     "JobProfile": "/apis/rlsched.io/v1/namespaces/default/jobprofiles",
+    "NodeLoad": "/apis/rlsched.io/v1/nodeloads",
+    "PersistentVolume": "/api/v1/persistentvolumes",
+    "PersistentVolumeClaim": "/api/v1/namespaces/default/persistentvolumeclaims",
+    "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",
+    "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
     "Event": "/api/v1/namespaces/default/events",
     "PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses",
 }
@@ -99,7 +104,7 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
         ]
-        self._apiserver.enter_context(running(command, folder / "apiserver.log"))
+        self.apiserver = self._apiserver.enter_context(running(command, folder / "apiserver.log"))
 
     def _wait_until_ready(self):
         def ready():
@@ -144,8 +149,8 @@ class ControlPlane:
     @contextmanager
     def scheduler(self, name, *flags):
         command = [self.programs["kube-scheduler"], "--secure-port=0", *flags]
-        with running(command, self.folder / f"{name}.log"):
-            yield
+        with running(command, self.folder / f"{name}.log") as process:
+            yield process
 
     def post(self, body, **params):
         return self.http.post(_PLURALS[body["kind"]], json=body, params=params)
@@ -162,6 +167,19 @@ class ControlPlane:
         self.http.delete(
             f"{_PLURALS[kind]}/{name}".rstrip("/"), params={"gracePeriodSeconds": 0}
         ).raise_for_status()
+
+    def patch(self, kind, name, change):
+        headers = {"Content-Type": "application/merge-patch+json"}
+        answer = self.http.patch(f"{_PLURALS[kind]}/{name}", json=change, headers=headers)
+        assert answer.is_success, answer.text
+
+    def bound(self):
+        """The node of each pod that has one."""
+        pods = self.get("Pod")["items"]
+        return {pod["metadata"]["name"]: node for pod in pods if (node := pod["spec"].get("nodeName"))}
+
+    def events(self, reason):
+        return [event for event in self.get("Event")["items"] if event["reason"] == reason]
 
     def node_of(self, name):
         return self.get("Pod", name)["spec"].get("nodeName")

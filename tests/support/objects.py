@@ -1,5 +1,6 @@
 """Small builders of Kubernetes objects. The profiles are real ones, from the shipped corpus."""
 
+from datetime import UTC, datetime, timedelta
 from functools import cache
 
 import yaml
@@ -20,7 +21,7 @@ def shipped_corpus():
 
 
 def profile(name, like=None, **threads):
-    body = shipped_corpus().jobs[_JOBS[like or name]].profile.to_dict()
+    body = shipped_corpus().described[_JOBS[like or name]].profile.to_dict()
     body["metadata"] = {"name": name}
     body["spec"]["threads"] |= threads
     return body
@@ -61,6 +62,42 @@ def pod(name, job=None, cpu="500m", on=None, floor=None, metadata=None, **spec):
             **(metadata or {}),
         },
         "spec": {"containers": [container(cpu=cpu)], **({"nodeName": on} if on else {}), **spec},
+    }
+
+
+def marked(body, labels=None, annotations=None):
+    metadata = body["metadata"]
+    metadata["labels"] = metadata.get("labels", {}) | (labels or {})
+    metadata["annotations"] = metadata.get("annotations", {}) | (annotations or {})
+    return body
+
+
+def gpu_node(name, count=1, mebibytes=16_384, replicas=1, model="Tesla-V100", cpu=64, **options):
+    """As NVIDIA's plugin and feature discovery describe it."""
+    facts = {"count": count, "memory": mebibytes, "replicas": replicas, "product": model}
+    labels = {f"nvidia.com/gpu.{key}": str(value) for key, value in facts.items() if value is not None}
+    room = {"nvidia.com/gpu": str(count * replicas)}
+    return node(name, cpu, "512Gi", labels | options.pop("labels", {}), room, **options)
+
+
+def gpu_pod(name, memory=None, job=None, gpus=1, **options):
+    main = container(limits={"nvidia.com/gpu": str(gpus)}, cpu="100m")
+    body = pod(name, job, containers=[main], **options)
+    return marked(body, annotations={"rlsched.io/gpu-memory": memory} if memory else {})
+
+
+def in_gang(body, gang, size, role=None):
+    labels = {"rlsched.io/gang": gang} | ({"rlsched.io/role": role} if role else {})
+    return marked(body, labels, {"rlsched.io/gang-size": str(size)})
+
+
+def node_load(name, cores, age_s=0, **spec):
+    observed = (datetime.now(UTC) - timedelta(seconds=age_s)).isoformat()
+    return {
+        "apiVersion": "rlsched.io/v1",
+        "kind": "NodeLoad",
+        "metadata": {"name": name},
+        "spec": {"observedAt": observed, "cpuCores": cores, **spec},
     }
 
 

@@ -1,5 +1,6 @@
 """Start rlsched and toy jobs as users do, and look at what they leave behind."""
 
+import signal
 import socket
 import subprocess
 import sys
@@ -80,4 +81,29 @@ def serving(*args, port=None, log=None, program=RLSCHED, **options):
                 return client.get("/readyz").status_code == 200
 
         eventually(ready, 60)
+        client.process = process
         yield client
+
+
+@contextmanager
+def frozen(process):
+    """Its connections stay open, and it sends nothing."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def self_signed(folder):
+    """A certificate for loopback, and its key."""
+    certificate, key = folder / "tls.crt", folder / "tls.key"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-days", "1"]
+    request += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", certificate, "-keyout", key]
+    subprocess.run(request, check=True, capture_output=True)
+    return certificate, key
+
+
+def metric(client, name):
+    lines = client.get("/metrics").text.splitlines()
+    return next(float(line.split()[1]) for line in lines if line.startswith(f"rlsched_{name} "))

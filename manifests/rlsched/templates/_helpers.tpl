@@ -1,0 +1,93 @@
+{{- define "rlsched.name" -}}
+{{- ternary .Release.Name (printf "%s-rlsched" .Release.Name) (contains "rlsched" .Release.Name) | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "rlsched.selector" -}}
+app.kubernetes.io/name: rlsched
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "rlsched.labels" -}}
+{{ include "rlsched.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "rlsched.metadata" -}}
+name: {{ include "rlsched.name" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "rlsched.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "rlsched.confined" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "rlsched.probed" -}}
+port: {{ .Values.service.port }}
+scheme: {{ if .Values.service.tlsSecret }}HTTPS{{ else }}HTTP{{ end }}
+{{- end }}
+
+{{- define "rlsched.extender" -}}
+name: extender
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+command: [rlsched, serve]
+args:
+  - {{ printf "--host=%s" .Values.service.listenAddress | quote }}
+  - --port={{ .Values.service.port }}
+  - --settings=/run/rlsched/config/settings.yaml
+  {{- if .Values.shadow }}
+  - --shadow
+  {{- else }}
+  - --extender-port={{ .Values.extenderPort }}
+  - --lease={{ .Release.Namespace }}/rlsched
+  {{- end }}
+  {{- if .Values.modelConfigMap }}
+  - --model=/run/rlsched/model/model.ubj
+  {{- end }}
+  {{- if .Values.service.tokenSecret }}
+  - --token-file=/run/rlsched/token/token
+  {{- end }}
+  {{- if .Values.service.tlsSecret }}
+  - --tls-cert=/run/rlsched/tls/tls.crt
+  - --tls-key=/run/rlsched/tls/tls.key
+  {{- end }}
+ports:
+  - {name: http, containerPort: {{ .Values.service.port }}}
+# It listens once it has listed the cluster.
+startupProbe:
+  httpGet:
+    path: /readyz
+    {{- include "rlsched.probed" . | nindent 4 }}
+  periodSeconds: 2
+  failureThreshold: 150
+readinessProbe:
+  httpGet:
+    path: /readyz
+    {{- include "rlsched.probed" . | nindent 4 }}
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet:
+    path: /healthz
+    {{- include "rlsched.probed" . | nindent 4 }}
+  timeoutSeconds: 5
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+securityContext:
+  {{- include "rlsched.confined" . | nindent 2 }}
+volumeMounts:
+  - {name: config, mountPath: /run/rlsched/config, readOnly: true}
+  {{- if .Values.modelConfigMap }}
+  - {name: model, mountPath: /run/rlsched/model, readOnly: true}
+  {{- end }}
+  {{- if .Values.service.tokenSecret }}
+  - {name: token, mountPath: /run/rlsched/token, readOnly: true}
+  {{- end }}
+  {{- if .Values.service.tlsSecret }}
+  - {name: tls, mountPath: /run/rlsched/tls, readOnly: true}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,9 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "rlsched.metadata" . | nindent 2 }}
+spec:
+  selector:
+    {{- include "rlsched.selector" . | nindent 4 }}
+  ports:
+    - {name: http, port: {{ .Values.service.port }}, targetPort: {{ .Values.service.port }}}

@@ -1,0 +1,54 @@
+# Build it from the repository's Dockerfile, and push it where your nodes can pull it.
+image:
+  repository: rlsched
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads, and the others stand by with a warm cache.
+replicas: 2
+# For up to 5,000 nodes and 50,000 pods. A CPU limit would throttle filter calls, so there is none.
+resources:
+  requests: {cpu: 500m, memory: 768Mi}
+  limits: {memory: 2Gi}
+
+kubeScheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    tag: ""  # the cluster's version
+  resources:
+    requests: {cpu: 200m, memory: 256Mi}
+
+# Bind nothing, and record where rlsched would have put the pods that other schedulers bind.
+shadow: false
+
+# The scheduler's settings, such as linkGbps and floorCap. docs/placement.md lists them.
+settings: {}
+# A ConfigMap with a model from `rlsched train` under the key model.ubj. Without it, the shipped model serves.
+modelConfigMap: ""
+
+# Probes, metrics and REST.
+service:
+  port: 8000
+  listenAddress: 0.0.0.0  # "::" on an IPv6 cluster
+  # A Secret with a bearer token under the key token. REST is off without it.
+  tokenSecret: ""
+  # A Secret of the type kubernetes.io/tls.
+  tlsSecret: ""
+# The extender's verbs, on the pod's loopback.
+extenderPort: 8001
+
+monitoring:
+  # These two need the Prometheus operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # For all three, so that your Prometheus selects them.
+  labels: {}
+  # The ServiceMonitor's tlsConfig, if service.tlsSecret is set.
+  tlsConfig: {}
+
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []

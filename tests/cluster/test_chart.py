@@ -1,0 +1,247 @@
+"""The Helm chart, on a real control plane. No container engine takes part: see tests/support/chart.py."""
+
+import json
+import re
+import secrets
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import httpx
+import pytest
+import yaml
+
+from rlsched.scheduler.kube.config import scheduler_configuration
+from rlsched.scheduler.placement.settings import Settings
+from tests.support.chart import CHART, Replica, helm, only, render
+from tests.support.delays import awaits_volume, provision, with_volume
+from tests.support.objects import gpu_node, gpu_pod, in_gang, marked, node, pod, profiles, write
+from tests.support.processes import eventually, free_port, running, self_signed
+
+OURS = {"schedulerName": "rlsched"}
+MONITORED = {"monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"a": "b"}}}
+
+
+def add_open_crd(plane, group, version, kind):
+    """Another project's kind, with any content."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": f"{kind.lower()}s"}}
+    spec["versions"] = [{"name": version, "served": True, "storage": True, "schema": schema}]
+    crd = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": spec}
+    crd["metadata"] = {"name": f"{kind.lower()}s.{group}"}
+    plane.kubectl("apply", "-f", write(plane.folder / "crd.yaml", crd))
+    plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+
+
+@pytest.fixture
+def namespace(cluster):
+    """The API server warns of any pod template here that the strictest standard would refuse."""
+    name = f"n{secrets.token_hex(4)}"
+    cluster.kubectl("create", "namespace", name)
+    cluster.kubectl("label", "namespace", name, "pod-security.kubernetes.io/warn=restricted")
+    return name
+
+
+@pytest.fixture
+def install(cluster, namespace):
+    """Returns the replicas, the leader first."""
+    where = ("--namespace", namespace, "--kubeconfig", cluster.kubeconfig)
+    with ExitStack() as stack:
+
+        def install(values=None, replicas=1):
+            assert not helm("install", "rlsched", CHART, *where, values=values).stderr
+            stack.callback(cluster.kubectl, "delete", "clusterrole,clusterrolebinding", "rlsched")
+            started = []
+            for index in range(replicas):
+                started.append(Replica(cluster, stack, f"{namespace}-{index}", namespace, values))
+                eventually(lambda: started[0].metric("active"))
+            return started
+
+        yield install
+
+
+def test_the_api_server_accepts_the_chart_with_every_option(cluster, install, namespace):
+    for kind in ("ServiceMonitor", "PrometheusRule"):
+        add_open_crd(cluster, "monitoring.coreos.com", "v1", kind)
+    service = {"tokenSecret": "token", "tlsSecret": "tls", "listenAddress": "::"}
+    install(MONITORED | {"service": service, "modelConfigMap": "model", "settings": {"floorCap": 0.7}}, 0)
+    deployment = json.loads(cluster.kubectl("get", "deployment", "rlsched", "-n", namespace, "-o", "json"))
+    assert deployment["spec"]["replicas"] == 2
+    version = cluster.http.get("/version").json()["gitVersion"]
+    tag = deployment["spec"]["template"]["spec"]["containers"][0]["image"].rpartition(":")[2]
+    assert version.startswith(tag)
+
+    account = f"system:serviceaccount:{namespace}:rlsched"
+    rights = {"list pods": True, "get secrets": False, "patch pods": False, "create pods": False}
+    for right, granted in (rights | {"update nodes": False, "update leases": False}).items():
+        verb, resource = right.split()
+        group = "coordination.k8s.io" if resource == "leases" else ""
+        attributes = {"verb": verb, "resource": resource, "group": group, "namespace": "kube-system"}
+        review = {"spec": {"user": account, "resourceAttributes": attributes}}
+        answer = cluster.http.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", json=review)
+        assert answer.json()["status"]["allowed"] is granted, right
+
+
+def test_the_charts_configuration_is_the_one_that_the_command_prints():
+    config = only(render(namespace="kube-system"), "ConfigMap")["data"]["scheduler.yaml"]
+    assert yaml.safe_load(config) == scheduler_configuration("http://127.0.0.1:8001", None)
+
+
+def test_every_setting_reaches_the_service_and_a_slip_stops_the_install():
+    settings = Settings(gpu_speeds={"Tesla-T4": 0.3}, floor_cap_by_namespace={"a": 0.5}, hold_s=1e7)
+    values = settings.model_dump(by_alias=True)
+    text = only(render({"settings": values}), "ConfigMap")["data"]["settings.yaml"]
+    assert Settings.parse(yaml.safe_load(text), "the chart") == settings
+    for slip in ({"settings": {"florCap": 1}}, {"settings": {"floorCap": 2}}, {"extenderPort": 8000}):
+        assert helm("template", CHART, values=slip, check=False).returncode
+
+
+@pytest.mark.long
+def test_the_charts_own_account_and_configuration_do_all_that_a_scheduler_does(cluster, install, namespace):
+    certificate, key = self_signed(cluster.folder)
+    token = secrets.token_hex(16)
+    cluster.kubectl("create", "secret", "generic", "token", "-n", namespace, f"--from-literal=token={token}")
+    cluster.kubectl(
+        "create", "secret", "tls", "tls", "-n", namespace, f"--cert={certificate}", f"--key={key}"
+    )
+    add_open_crd(cluster, "scheduling.x-k8s.io", "v1alpha1", "PodGroup")
+    cluster.create(*profiles(), node("a"), node("b"), pod("resident", "busy", on="a"))
+    (replica,) = install({"service": {"tokenSecret": "token", "tlsSecret": "tls"}})
+
+    cluster.create(with_volume(cluster, pod("spinner", "spinning", **OURS)))
+    eventually(lambda: awaits_volume(cluster, "spinner"))
+    provision(cluster, "spinner")
+    assert eventually(lambda: cluster.node_of("spinner")) == "b"
+    cluster.delete("Pod", "spinner")
+
+    # Only the extender sees the PodGroup come, so it must wake the pods.
+    label = {"scheduling.x-k8s.io/pod-group": "pair"}
+    cluster.create(*(marked(pod(name, "no-such-profile", "1", **OURS), label) for name in "xy"))
+    eventually(lambda: all("has no size" in cluster.why_pending(name) for name in "xy"))
+    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "pair"}}
+    cluster.kubectl("apply", "-f", write(cluster.folder / "group.yaml", group | {"spec": {"minMember": 2}}))
+    eventually(lambda: len(cluster.bound()) == 3, 15)
+    eventually(lambda: cluster.events("ProfileNotFound") and cluster.events("Scheduled"))
+
+    cluster.create({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 1000})
+    cluster.create(pod("urgent", cpu="2", priorityClassName="high", **OURS))
+    eventually(lambda: any("deletionTimestamp" in p["metadata"] for p in cluster.get("Pod")["items"]))
+    assert not re.findall(".*(?:forbidden| WARNING | ERROR ).*", replica.logs)
+
+    bearer = {"Authorization": f"Bearer {token}"}
+    assert replica.http.post("/v1/placements", json=pod("p")).status_code == 401
+    assert replica.http.post("/v1/placements", json=pod("p"), headers=bearer).status_code == 200
+    assert replica.http.post("/extender/bind", json={}, headers=bearer).status_code == 404
+
+
+@pytest.mark.long
+def test_shadow_mode_records_our_choice_and_can_change_nothing(cluster, install):
+    cluster.create(*profiles(), node("a"), pod("x", "busy", "100m", on="a"))
+    cluster.create(node("b"), pod("y", "waiting", "1", on="b"))
+    (replica,) = install({"shadow": True})
+    with cluster.scheduler("stock", f"--kubeconfig={cluster.kubeconfig}", "--leader-elect=false"):
+        cluster.create(pod("theirs", "spinning"), pod("ours", **OURS))
+        (event,) = eventually(lambda: cluster.events("ShadowPlacement"))
+    assert (event["involvedObject"]["name"], cluster.node_of("theirs")) == ("theirs", "a")
+    assert "rlsched would have chosen b" in event["message"]
+    assert replica.metric("shadow_gain_sum") > 0.3
+    assert cluster.node_of("ours") is None
+    assert replica.http.post("/extender/bind", json={}).status_code == 404
+    rules = only(render({"shadow": True}), "ClusterRole")["rules"]
+    assert [rule["resources"] for rule in rules if rule["verbs"] != ["list", "watch"]] == [["events"]]
+
+
+@pytest.mark.long
+def test_prometheus_scrapes_the_service_and_every_query_finds_its_series(cluster, install, tmp_path):
+    cluster.create(*profiles(), node("a"))
+    (replica,) = install({"modelConfigMap": "absent"})
+    objects, port = render(MONITORED), free_port()
+    rules = only(objects, "PrometheusRule")["spec"]
+    (board,) = (json.loads(o["data"]["rlsched.json"]) for o in objects if "rlsched.json" in o.get("data", {}))
+    (endpoint,) = only(objects, "ServiceMonitor")["spec"]["endpoints"]
+    target = {"targets": [replica.url.removeprefix("http://")]}
+    job = {"job_name": only(objects, "Service")["metadata"]["name"], "metrics_path": endpoint["path"]}
+    config = {
+        "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+        "rule_files": [str(write(tmp_path / "rules.yaml", rules))],
+        "scrape_configs": [job | {"static_configs": [target]}],
+    }
+    command = [
+        cluster.programs["prometheus"],
+        f"--config.file={write(tmp_path / 'prometheus.yaml', config)}",
+        f"--storage.tsdb.path={tmp_path / 'data'}",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
+    with running(command), httpx.Client(base_url=f"http://127.0.0.1:{port}/api/v1", trust_env=False) as http:
+
+        def query(expression):
+            expression = expression.replace("$job", "rlsched").replace("$__rate_interval", "1m")
+            with suppress(httpx.TransportError):
+                answer = http.get("/query", params={"query": expression})
+                assert answer.status_code in (200, 503), answer.text
+                return answer.is_success and answer.json()["data"]["result"]
+
+        def alerts():
+            return {series["metric"]["alertname"] for series in query("ALERTS")}
+
+        eventually(lambda: query('rate(rlsched_binds_total{result="bound"}[1m])'))
+        cluster.create(pod("p", "busy", **OURS))
+        eventually(lambda: query('rate(rlsched_binds_total{result="bound"}[1m]) > 0'))
+        panels = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
+        assert [expression for expression in panels if not query(expression)] == []
+        for rule in rules["groups"][0]["rules"]:
+            query(rule["expr"])
+            selectors = re.findall(r"\w+\{[^}]*\}", rule["expr"])
+            assert selectors
+            assert all(map(query, selectors)), rule["alert"]
+
+        eventually(lambda: alerts() == {"RlschedModelFails"})
+        decision = cluster.get("Pod", "p")["metadata"]["annotations"]["rlsched.io/decision"]
+        assert "the model could not be loaded" in decision
+        replica.processes["extender"].kill()
+        eventually(lambda: "RlschedHasNoActiveReplica" in alerts())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_killing_the_active_extender_in_a_burst_overbooks_nothing(cluster, install, comes_back):
+    """Only the extender counts GPU memory, and there is just enough of it."""
+    cluster.create(*(gpu_node(f"n{index}", 5, 16_384, 8) for index in range(25)))
+    leader, standby = install(replicas=2)
+    pods = [gpu_pod(f"p{index}", "4Gi", **OURS) for index in range(500)]
+    pods = [in_gang(body, f"g{i // 5}", 5) if i // 5 % 4 == 0 else body for i, body in enumerate(pods)]
+    with ThreadPoolExecutor(4) as pool:
+        burst = pool.map(cluster.create, pods)
+        eventually(lambda: leader.metric('binds_total{result="bound"}') >= 100)
+        assert standby.metric("active") == 0
+        leader.processes["extender"].kill()
+        list(burst)
+    assert len(cluster.bound()) < 500, "the burst was over before the kill"
+
+    if comes_back:
+        leader.start("extender")
+    else:
+        assert not leader.passes("kube-scheduler", "livenessProbe")
+        leader.processes["kube-scheduler"].terminate()
+    active = leader if comes_back else standby
+    eventually(lambda: active.metric("pods") == 500, 120)
+    assert Counter(cluster.bound().values()) == {f"n{index}": 20 for index in range(25)}
+    assert (active.metric("active"), active.metric("holds")) == (1, 0)
+
+
+@pytest.mark.long
+def test_22_the_leader_dies_between_filter_and_bind(cluster, install):
+    cluster.create(gpu_node("a", replicas=4))
+    leader, standby = install(replicas=2)
+    cluster.create(with_volume(cluster, gpu_pod("held", "10Gi", **OURS)))
+    eventually(lambda: awaits_volume(cluster, "held"))
+    assert leader.metric("holds") == 1
+    for process in leader.processes.values():
+        process.kill()
+    cluster.create(gpu_pod("rival", "10Gi", **OURS))
+    provision(cluster, "held")
+
+    (winner,) = eventually(cluster.bound, 60)
+    (loser,) = {"held", "rival"} - {winner}
+    eventually(lambda: "insufficient GPU memory" in cluster.why_pending(loser))
+    assert (standby.metric("active"), list(cluster.bound())) == (1, [winner])

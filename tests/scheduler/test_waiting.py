@@ -1,0 +1,173 @@
+"""Gangs, wake-ups, priorities and reservations, on a clock that the tests move."""
+
+from dataclasses import replace
+
+import pytest
+
+from rlsched.predictor.fallback import Guarded, Prior
+from rlsched.scheduler.booking.ledger import BindRefused, Ledger
+from rlsched.scheduler.placement.settings import Settings
+from rlsched.scheduler.placement.values import Node, Pod
+
+WAIT_S = Settings().reserve_after_s
+
+
+class World:
+    """Two nodes of four cores."""
+
+    def __init__(self):
+        self.now, self.nodes = 0.0, ["a", "b"]
+        self.ledger = Ledger(Guarded(Prior()), clock=lambda: self.now)
+        for name in self.nodes:
+            self.ledger.set_node(name, Node(name, 4, {"cpu": 4000, "pods": 110}, {"name": name}))
+
+    def add(self, name, cores, **fields):
+        self.now += 0.01
+        pod = Pod("default", name, name, requests={"cpu": cores * 1000}, created_at=self.now, **fields)
+        self.ledger.set_pod(pod.identity, pod)
+        return pod
+
+    def gang(self, name, size, cores, **fields):
+        return [self.add(f"{name}{i}", cores, gang_name=name, gang_size=size, **fields) for i in range(size)]
+
+    def filter(self, pod, offered=None):
+        return self.ledger.filter(pod, offered or self.nodes)[1]
+
+    def run(self, pod):
+        (node,) = self.filter(pod)
+        self.ledger.begin_bind(pod.identity, node)
+        self.ledger.end_bind(pod.identity, "bound", 300)
+        self.ledger.set_pod(pod.identity, replace(pod, node_name=node))
+        return node
+
+    def delete(self, pod):
+        self.ledger.set_pod(pod.identity, None)
+
+    def wait(self, seconds):
+        """Returns the names of the pods that are then woken."""
+        self.now += seconds
+        self.ledger.expire()
+        self.ledger.watch_over_waiters()
+        return [name for _, name, _ in self.ledger.take_wake_ups()]
+
+    def count(self, name):
+        return self.ledger.counts()[name]
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def test_a_gang_is_planned_again_when_a_planned_node_is_not_offered(world):
+    first, second = world.gang("g", 2, 3)
+    assert world.filter(first) == ["a"]
+    assert world.filter(second, ["a"]) == ["a"]
+    with pytest.raises(LookupError):
+        world.ledger.begin_bind(first.identity, "a")
+    assert world.filter(first) == ["b"]
+
+
+def test_a_gang_that_loses_a_member_before_any_bind_holds_nothing(world):
+    first, second = world.gang("g", 2, 3)
+    world.filter(first)
+    assert world.count("holds") == 2
+    world.delete(second)
+    assert (world.count("holds"), world.filter(first)) == (0, [])
+
+
+def test_no_member_is_bound_once_another_scheduler_has_taken_a_fellows_room(world):
+    first, _ = world.gang("g", 2, 3)
+    assert world.filter(first) == ["a"]
+    world.add("stranger", 2, node_name="b")
+    with pytest.raises(BindRefused, match="does not fit whole"):
+        world.ledger.begin_bind(first.identity, "a")
+    assert world.count("holds") == 0
+
+
+def test_a_gated_member_keeps_its_gang_waiting_until_the_gate_is_lifted(world):
+    first, second = world.gang("g", 2, 1)
+    world.ledger.set_pod(second.identity, replace(second, gated=True))
+    assert (world.filter(first), world.wait(2)) == ([], [])
+    world.ledger.set_pod(second.identity, second)
+    assert world.wait(2) == ["g0"]
+
+
+def test_a_member_that_succeeded_still_counts_for_a_replacement(world):
+    members = world.gang("g", 3, 1)
+    nodes = list(map(world.run, members))
+    world.ledger.set_pod(members[0].identity, replace(members[0], node_name=nodes[0], finished=True))
+    world.delete(members[1])
+    assert world.filter(world.add("replacement", 1, gang_name="g", gang_size=3))
+
+
+def test_after_a_restart_a_half_bound_gang_gets_its_room_before_anyone_else(world):
+    world.add("g0", 4, gang_name="g", gang_size=2, node_name="a")
+    rest = world.add("g1", 4, gang_name="g", gang_size=2)
+    world.ledger.resume_gangs()
+    assert (world.filter(world.add("other", 1)), world.filter(rest)) == ([], ["b"])
+
+
+def test_only_pods_that_would_now_pass_are_woken_and_the_highest_priority_first(world):
+    resident, _ = world.add("x", 4, node_name="a"), world.add("y", 4, node_name="b")
+    for pod in (world.add("low", 1), world.add("huge", 5), world.add("high", 1, priority=1)):
+        assert world.filter(pod) == []
+    assert world.wait(5) == []
+    world.delete(resident)
+    assert (world.wait(5), world.wait(5)) == (["high", "low"], [])
+
+
+def test_a_starving_pod_reserves_the_node_that_is_nearest_to_empty(world):
+    world.add("x", 3, node_name="a")
+    resident, older, large = (
+        world.add("y", 1, node_name="b"),
+        world.add("older", 1, gated=True),
+        world.add("large", 4),
+    )
+    world.filter(large)
+    world.wait(WAIT_S - 1)
+    assert world.count("reserved_nodes") == 0
+    world.wait(2)
+    assert world.filter(world.add("newer", 2)) == []
+    for passer in (replace(older, gated=False), world.add("urgent", 2, priority=1)):
+        assert world.filter(passer, ["b"]) == ["b"]
+        world.delete(passer)
+    world.delete(resident)
+    assert world.run(large) == "b"
+    assert world.count("reserved_nodes") == 0
+
+
+@pytest.mark.parametrize("hopeless", [{"cores": 5}, {"cores": 4, "node_selector": {"name": "c"}}])
+def test_a_pod_that_no_drained_node_would_take_reserves_nothing_and_blocks_nobodys_turn(world, hopeless):
+    world.add("x", 1, node_name="a"), world.add("y", 1, node_name="b")
+    world.add("hopeless", **hopeless), world.add("large", 4)
+    world.wait(WAIT_S + 1)
+    assert world.count("reserved_nodes") == 0
+    world.wait(1)
+    assert [(notice.pod[1], notice.reason) for notice in world.ledger.notices.unsent] == [
+        ("large", "NodesReserved")
+    ]
+
+
+def test_one_waiter_reserves_at_a_time_and_its_turn_expires(world):
+    world.add("x", 1, node_name="a"), world.add("y", 1, node_name="b")
+    world.gang("first", 2, 4), world.add("second", 4)
+    world.wait(WAIT_S + 1)
+    small = world.add("small", 1)
+    assert (world.count("reserved_nodes"), world.filter(small)) == (2, [])
+    assert world.wait(3 * WAIT_S) == ["small"]
+    assert world.count("reserved_nodes") == 1
+
+
+def test_a_node_that_is_being_cleared_for_a_pod_takes_none_of_lower_priority(world):
+    world.add("urgent", 4, priority=5, nominated_node="a")
+    assert world.filter(world.add("low", 1)) == ["b"]
+
+
+def test_a_gang_preempts_only_where_that_makes_it_whole_and_other_gangs_are_spared(world):
+    world.add("x", 4, node_name="a"), world.add("y", 4, node_name="b", gang_name="theirs", gang_size=1)
+    victims = {"a": ["x"], "b": ["y"]}
+    assert world.ledger.worth_preempting(world.add("solo", 4, priority=1), victims)[0] == ["a"]
+    assert world.ledger.worth_preempting(world.gang("small", 2, 2, priority=1)[0], victims)[0] == ["a"]
+    kept, objections = world.ledger.worth_preempting(world.gang("large", 2, 4, priority=1)[0], victims)
+    assert (kept, objections) == ([], {"the gang large would not be whole"})

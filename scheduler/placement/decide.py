@@ -18,6 +18,7 @@ from .shortlist import shortlists
 from .values import Pod
 
 MOST_OPTIONS = 3
+_LOOKED_UP_FIRST = 256  # offered nodes
 _UNKNOWN = "node is unknown to rlsched"
 _UNSTEERED = Steering()
 
@@ -30,7 +31,18 @@ def decide(
     steering: Steering = _UNSTEERED,
 ) -> Decision:
     """Filter the nodes, cheapest rule first, and rank those that pass. Nothing is changed."""
-    sieve = sift(pod, cluster, among)
+    # Looking up thousands of names costs more than the decision. kube-scheduler offers all nodes that pass
+    # our own fit filter, as a rule, and the best of all nodes is the best of any that include it.
+    if among is not None and len(among) > _LOOKED_UP_FIRST and not pod.left_to_kube_scheduler:
+        sieve = sift(pod, cluster)
+        if np.count_nonzero(sieve.left) <= len(among):
+            decision = _rank(pod, cluster, foresight, sieve, steering)
+            if decision.options and all(option.node in among for option in decision.options):
+                return decision
+    return _rank(pod, cluster, foresight, sift(pod, cluster, among), steering)
+
+
+def _rank(pod: Pod, cluster: Cluster, foresight: Foresight, sieve: Sieve, steering: Steering) -> Decision:
     for nodes, rule in steering.closed:
         sieve.reject(nodes, rule, eviction_could_help=False)
     table, scorer = sieve.table, Scorer(pod, cluster, steering.parts)

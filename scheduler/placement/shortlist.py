@@ -9,6 +9,7 @@ from rlsched.predictor.mix import Floats, Mask
 from .cluster import Cluster
 from .occupant import footprint
 from .score import Scorer
+from .site import queued_for_each_core
 from .table import Rows
 from .values import GPU, SHARED_GPU, Pod
 
@@ -40,13 +41,14 @@ def _promise(pod: Pod, cluster: Cluster, scorer: Scorer) -> Floats:
     table = cluster.table
     nodes, codes = table.grouped("cpus", lambda node: node.cpus)
     newcomer = cluster.occupant(pod, nodes[0])
-    cores, runnable, spinning = np.array([footprint(newcomer, node.cpus) for node in nodes]).T[:, codes]
-    cpus, jobs = np.maximum(table.cpus, 1e-3), table["jobs"]
-    queued_before = _queued(table["cores"], table["runnable"], cpus)
-    queued = _queued(table["cores"] + cores, table["runnable"] + runnable, cpus)
-    own = (1 - _CACHE_LOSS * np.minimum(1, table["cores"] / cpus)) / (1 + queued * (1 + 4 * spinning))
-    each = 1 / (1 + queued_before) - 1 / (1 + queued) + _CACHE_LOSS * cores / cpus
-    cost = jobs * each + table["spinning"] * np.minimum(0.5, 4 * (queued - queued_before))
+    by_size = np.array([footprint(newcomer, node.cpus) for node in nodes]).T
+    cores, runnable, spinning = by_size.take(codes, axis=1)
+    cpus, queued_before = table.cpus, table["queued"]
+    queued = queued_for_each_core(table["cores"] + cores, table["runnable"] + runnable, cpus)
+    for_each_core, added = _CACHE_LOSS / (cpus + 1e-3), queued - queued_before
+    own = (1 - np.minimum(_CACHE_LOSS, table["cores"] * for_each_core)) / (1 + queued * (1 + 4 * spinning))
+    each = added / ((1 + queued_before) * (1 + queued)) + cores * for_each_core
+    cost = table["jobs"] * each + table["spinning"] * np.minimum(0.5, 4 * added)
     if pod.requests.get(GPU) or pod.requests.get(SHARED_GPU):
         nodes, codes = table.grouped("gpus", lambda node: node.gpus)
         company = table["gpu_claims"] // np.array([n.gpus.physical if n.gpus else 1 for n in nodes])[codes]
@@ -54,10 +56,3 @@ def _promise(pod: Pod, cluster: Cluster, scorer: Scorer) -> Floats:
         cost += np.where(company > 0, 0.3, 0)
     promise: Floats = scorer.weight * own * scorer.speed - cost + scorer.without_prediction
     return promise
-
-
-def _queued(cores: Floats, runnable: Floats, cpus: Floats) -> Floats:
-    """Threads that wait, for each core. Bursts make some wait before the mean load fills the node."""
-    beyond = (cores + runnable) / 2 - cpus
-    queued: Floats = (beyond + np.sqrt(beyond * beyond + 0.05 * runnable)) / (2 * cpus)
-    return queued

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from rlsched.predictor.mix import Share
+
 from .occupant import Occupant, footprint, occupant_of
 from .values import Node, Pod, Reading
 
@@ -29,6 +31,7 @@ class Figures(NamedTuple):
     millicores: float
     cores: float
     runnable: float
+    queued: float
     spinning: float
     jobs: float
     observed: float
@@ -65,7 +68,7 @@ class Site:
         self.requested = requested
         # 52 bits, which a float holds exactly.
         state = hash((node.cpus, node.gpus, *(resident.occupant.key for resident in self.residents))) >> 12
-        load = (cores, runnable, spinning, jobs)
+        load = (cores, runnable, queued_for_each_core(cores, runnable, node.cpus), spinning, jobs)
         self.figures = Figures(
             state, memory_bytes, self.gpu_room_bytes(1), gpu_claims, millicores, *load, reading is not None
         )
@@ -100,3 +103,10 @@ class Site:
                 if pod and not pod.node_name and largest + min(size, sizes[company]) > free:
                     return -1
         return free - largest
+
+
+def queued_for_each_core(cores: Share, runnable: Share, cpus: Share) -> Share:
+    """Roughly, the threads that wait. Bursts make some wait before the mean load fills the node."""
+    beyond = (cores + runnable) / 2 - cpus
+    queued: Share = (beyond + (beyond * beyond + 0.05 * runnable) ** 0.5) / (2 * cpus + 1e-3)
+    return queued

@@ -1,0 +1,43 @@
+"""A real control plane, and the baseline's server, for the benchmarks beside this file."""
+
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import httpx
+
+from rlsched.profiler.files import Json
+from tests.support.control_plane import ControlPlane
+from tests.support.processes import ROOT, eventually, free_port, running
+
+
+@contextmanager
+def control_plane() -> Iterator[ControlPlane]:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        plane = ControlPlane(Path(folder), stack)
+        plane.kubectl("apply", "-f", ROOT / "manifests" / "rlsched" / "crds")
+        plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        yield plane
+
+
+def create(plane: ControlPlane, objects: Iterable[Json]) -> None:
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(plane.create, objects))
+
+
+@contextmanager
+def idle_extender() -> Iterator[int]:
+    """Yields its port."""
+    port = free_port()
+
+    def ready() -> bool:
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).is_success
+        return False
+
+    with running([sys.executable, Path(__file__).with_name("idle_extender.py"), port]):
+        eventually(ready)
+        yield port

@@ -1,0 +1,64 @@
+"""The yield that the shortlist loses against a search of every node, both by the model's own predictions."""
+
+import argparse
+import math
+import random
+from itertools import islice
+from unittest.mock import patch
+
+from rlsched.predictor.fallback import Guarded
+from rlsched.predictor.mix import Mix
+from rlsched.predictor.model import Estimator
+from rlsched.profiler.files import as_documents
+from rlsched.scheduler.booking.ledger import Ledger
+from rlsched.scheduler.intake import load_documents
+from rlsched.scheduler.objects.pods import parse_pod
+from rlsched.scheduler.placement import shortlist
+from rlsched.scheduler.placement.cluster import Cluster
+from rlsched.scheduler.placement.decide import decide
+from rlsched.scheduler.placement.foresight import Foresight
+from rlsched.scheduler.placement.values import Pod
+
+from . import fleet
+
+PREDICTOR = Guarded(Estimator())
+
+
+def yield_of(cluster: Cluster) -> float:
+    sites = cluster.table.sites
+    mixes = [Mix(site.node.cpus, tuple(each.occupant.tenant for each in site.residents)) for site in sites]
+    return float(PREDICTOR.predict_mixes(mixes).estimate.retention.sum())
+
+
+def added_yield(cluster: Cluster, pods: list[Pod]) -> float:
+    """What the residents had before is left out: it would swamp any loss."""
+    cluster, foresight, before = cluster.copy(), Foresight(PREDICTOR), yield_of(cluster)
+    for pod in pods:
+        for option in decide(pod, cluster, foresight).options[:1]:
+            cluster.seat(pod, option.node)
+    return yield_of(cluster) - before
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pods", type=int, default=200)
+    args = parser.parse_args()
+    for node_count, resident_count in ((5000, 50_000), (500, 12_000), (500, 20_000)):
+        rng, ledger = random.Random(0), Ledger(PREDICTOR)
+        nodes = fleet.nodes(node_count, rng)
+        objects = [*fleet.profiles(), *nodes, *fleet.residents(nodes, resident_count, rng)]
+        load_documents(ledger, [document for body in objects for document in as_documents(body, "fleet")])
+        pods = [parse_pod(body, "fleet") for body in islice(fleet.arrivals(rng), args.pods)]
+        cluster = ledger.snapshot()
+        quick = added_yield(cluster, pods)
+        with patch.object(shortlist, "EXHAUSTIVE_UP_TO", math.inf):
+            best = added_yield(cluster, pods)
+        load = cluster.table["cores"].sum() / cluster.table.cpus.sum()
+        print(
+            f"{node_count} nodes, {resident_count} residents, {load:.0%} of cores busy: {len(pods)} pods add"
+            f" {quick:.1f} by the shortlist and {best:.1f} by every node, a loss of {1 - quick / best:.2%}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""The shortcuts that placement takes only among hundreds of nodes."""
+
+import math
+import random
+from functools import cache
+
+import pytest
+
+from rlsched.predictor.fallback import Guarded
+from rlsched.predictor.model import Estimator
+from rlsched.profiler.files import as_documents
+from rlsched.scheduler.booking.ledger import Ledger
+from rlsched.scheduler.intake import load_documents
+from rlsched.scheduler.objects.pods import parse_pod
+from rlsched.scheduler.placement import shortlist
+from rlsched.scheduler.placement.decide import decide
+from rlsched.scheduler.placement.foresight import Foresight
+from tests.support.objects import node, pod, profiles
+
+JOBS = ["spinning", "passive", "busy", "waiting"]
+NAMES = [f"n{index:03}" for index in range(300)]
+
+
+def cluster_of(*objects):
+    ledger = Ledger(Guarded(Estimator()))
+    load_documents(ledger, list(as_documents([*profiles(), *objects], "test")))
+    return ledger.snapshot()
+
+
+@cache
+def mixed():
+    rng = random.Random(0)
+    nodes = [node(name, rng.choice([4, 8, 16]), "64Gi") for name in NAMES]
+    residents = [pod(f"r{i}", rng.choice(JOBS), "100m", on=rng.choice(NAMES), floor=0) for i in range(3000)]
+    return cluster_of(*nodes, *residents)
+
+
+def decision_for(body, cluster, among=None):
+    return decide(parse_pod(body, "test"), cluster, Foresight(Guarded(Estimator())), among)
+
+
+@pytest.mark.parametrize("job", [None, *JOBS])
+def test_the_shortlist_finds_a_node_nearly_as_good_as_the_best(job, monkeypatch):
+    quick = decision_for(pod("new", job), mixed())
+    monkeypatch.setattr(shortlist, "EXHAUSTIVE_UP_TO", math.inf)
+    thorough = decision_for(pod("new", job), mixed())
+    assert quick.unexamined > 250
+    assert thorough.unexamined == 0
+    assert 0 <= thorough.options[0].score - quick.options[0].score < 0.05
+
+
+def test_the_only_node_that_passes_is_found_although_it_is_the_least_promising():
+    fenced = [pod(f"on-{name}", "busy", on=name, floor=1) for name in NAMES]
+    crowd = [pod(f"crowd-{index}", "busy", "100m", on="open", floor=0) for index in range(2)]
+    cluster = cluster_of(*(node(name, 1) for name in [*NAMES, "open"]), *fenced, *crowd)
+    decision = decision_for(pod("new", "busy", floor=0), cluster)
+    assert [option.node for option in decision.options] == ["open"]
+
+
+def test_a_node_that_was_not_offered_is_never_chosen():
+    best = decision_for(pod("new", "busy"), mixed(), NAMES).options[0].node
+    for offered in ([name for name in NAMES if name != best], [name.replace(best, "new") for name in NAMES]):
+        assert decision_for(pod("new", "busy"), mixed(), offered).options[0].node in set(NAMES) - {best}

@@ -18,24 +18,27 @@ LOAD_FEATURES = (
     "overload",  # threads that the neighbours add to the queue, for each core
     "shortfall",  # the share of its CPU time that the prior says it loses
     "shortfall_if_busy",  # the same, if its threads never slept
+    "shortfall_at_limit",  # that again, for a job whose CPU limit would stop it anyway
+    "shortfall_by_weight",  # that again, if the neighbours never slept either
     "neighbour_cores",  # for each core
     "neighbour_threads",  # that run or queue, for each core
     "steady_neighbours",  # the same for lone threads that never sleep, which hurt a pool most
 )
+PROBE_FEATURES = ("light_retention", "light_cpu_retention", "heavy_retention", "heavy_cpu_retention")
 JOB_FEATURES = (
     "duty",  # the share of the time for which each of its threads could run
     "parallelism",  # its cores, up to two
+    "allowance",  # the share of those that its CPU limit allows
     "has_pool",
     "passive",
     "has_workers",
     "log_switches",  # for each CPU second, which shows how tightly its threads wait on each other
     "efficiency",
-    "heavy_retention",
-    "heavy_cpu_retention",
+    *PROBE_FEATURES,
 )
 FEATURES = LOAD_FEATURES + JOB_FEATURES
 # Those that a profile may lack, each with the share of training's second copies in which it is hidden.
-OPTIONAL_FEATURES = {"log_switches": 0.4, "efficiency": 0.7, "heavy_retention": 1, "heavy_cpu_retention": 1}
+OPTIONAL_FEATURES = {"log_switches": 0.4, "efficiency": 0.7} | dict.fromkeys(PROBE_FEATURES, 1.0)
 _SPINS_BELOW = 0.75  # efficiency
 _FULL_CONTENTION = 0.04  # queued threads for each core, from which on the trees alone decide
 
@@ -89,25 +92,31 @@ def describe(batch: Batch, demand: Demand) -> Table:
     share_if_busy = np.maximum(cpus - neighbour_cores, cpus * weight_share)
     usable_cores = np.minimum(cpus, demand.threads)
     working = np.minimum(1, demand.cores / usable_cores)
-    shortfall_if_busy = np.clip(exposure * (1 - share_if_busy / usable_cores), 0, 1)
+
+    def lacking(granted: Floats, wanted: Floats) -> Floats:
+        return np.clip(exposure * (1 - granted / wanted), 0, 1)
+
+    shortfall_if_busy = lacking(share_if_busy, usable_cores)
     # A spinning pool's threads run all at once or not at all, so its idle time leaves no core free.
     shortfall = np.maximum(exposure * (1 - prior), may_spin * working * shortfall_if_busy)
     columns: dict[str, Floats | Mask] = {
         "overload": np.minimum(2, exposure * queued / cpus),
         "shortfall": np.minimum(0.9, shortfall),
         "shortfall_if_busy": shortfall_if_busy,
+        "shortfall_at_limit": lacking(share_if_busy, np.minimum(usable_cores, batch["limit_cores"])),
+        "shortfall_by_weight": lacking(cpus * weight_share, usable_cores),
         "neighbour_cores": exposure * neighbour_cores / cpus,
         "neighbour_threads": np.minimum(4, exposure * batch.others(runnable) / cpus),
         "steady_neighbours": exposure * batch.others(demand.cores * duty**2 / demand.threads) / cpus,
         "duty": demand.runnable / demand.threads,
         "parallelism": np.minimum(2, demand.unconfined_cores),
+        "allowance": np.minimum(1, batch["limit_cores"] / demand.unconfined_cores),
         "has_pool": demand.pool > 1,
         "has_workers": batch["processes"] > 1,
         "log_switches": np.log10(10 + batch["switches_per_s"] / np.maximum(batch["cores"], 0.01)),
         "efficiency": probed * batch["efficiency"],
-        "heavy_retention": probed * batch["heavy_retention"],
-        "heavy_cpu_retention": probed * batch["heavy_cpu_retention"],
         "passive": batch["passive"],
+        **{name: probed * batch[name] for name in PROBE_FEATURES},
     }
     stretch = 1 / np.maximum(0.02, 1 - shortfall_if_busy)
     unmeasured = np.isnan(batch["steps_per_s"]) + batch["estimated"]

@@ -44,6 +44,8 @@ class Traits(NamedTuple):
     follows_host: bool = False
     heeds_environment: bool = False
     profiled_cpus: float = math.inf
+    light_retention: float = math.nan
+    light_cpu_retention: float = math.nan
     heavy_retention: float = math.nan
     heavy_cpu_retention: float = math.nan
     efficiency: float = math.nan  # steps per CPU second under the probes, over the same alone
@@ -56,7 +58,7 @@ class Traits(NamedTuple):
         cpu = sum(probe.cpu_retention * probe.duration_s for probe in spec.probes)
         steps = sum(probe.retention * probe.duration_s for probe in spec.probes)
         threads = spec.threads
-        heavy = spec.probe("heavy")
+        light, heavy = spec.probe("light"), spec.probe("heavy")
         return cls(
             steps_per_s=spec.steps_per_s,
             cores=spec.cpu.cores,
@@ -70,6 +72,8 @@ class Traits(NamedTuple):
             heeds_environment=bool(threads.follow_host)
             or threads_set_by(threads.environment) == threads.largest_pool,
             profiled_cpus=spec.machine.cpus,
+            light_retention=light.retention if light else math.nan,
+            light_cpu_retention=light.cpu_retention if light else math.nan,
             heavy_retention=heavy.retention if heavy else math.nan,
             heavy_cpu_retention=heavy.cpu_retention if heavy else math.nan,
             efficiency=min(1.0, steps / cpu) if cpu else math.nan,

@@ -11,12 +11,13 @@ from rlsched.predictor.config import OFF_POLICY, JobConfig
 from rlsched.predictor.corpus import Corpus, JobRecord
 from rlsched.predictor.dataset import Dataset, splits
 from rlsched.predictor.evaluation import estimate_left_out
-from rlsched.predictor.features import FEATURES
+from rlsched.predictor.features import FEATURES, PROBE_FEATURES
 from rlsched.predictor.mix import Floats
 
 _FOLDS = 12
 _TAKEN_AWAY = {
-    "the probes": ("efficiency", "heavy_retention", "heavy_cpu_retention"),
+    "the probes": ("efficiency", *PROBE_FEATURES),
+    "limits and weights": ("allowance", "shortfall_at_limit", "shortfall_by_weight"),
     "the neighbours' totals": ("neighbour_cores", "neighbour_threads", "steady_neighbours"),
     "its threads' duty and cores": ("duty", "parallelism"),
     "its thread pool": ("has_pool", "passive"),

@@ -27,6 +27,8 @@ _PARAMETERS = {
     "nthread": 1,
 }
 _HIDDEN_WEIGHT = 0.2
+_MEASURED = ("duty", "parallelism", *OPTIONAL_FEATURES)
+_BLUR = 0.06
 
 
 def fit_cpu(data: Dataset) -> CpuModel:
@@ -77,10 +79,13 @@ def _splits(data: Dataset) -> Iterator[tuple[Mask, Mask]]:
 
 def _boost(table: Table, measured: Floats, settings: Settings) -> xgboost.Booster:
     # Every row again with figures hidden, so that the trees learn what to do with a profile that lacks them.
-    hidden = table.features.copy()
-    chance = np.random.default_rng(0).random(len(measured))
+    rng, hidden, blurred = np.random.default_rng(0), table.features.copy(), table.features.copy()
+    chance = rng.random(len(measured))
     for name, share in OPTIONAL_FEATURES.items():
         hidden[chance < share, FEATURES.index(name)] = np.nan
+    # All of a job's rows share one profile, by whose exact figures the trees could learn the job by heart.
+    for name in _MEASURED:
+        blurred[:, FEATURES.index(name)] *= rng.normal(1, _BLUR, len(measured))
     # Trees that must fall with load could follow a pool that stops spinning only by flattering all others.
     weight = 10 * np.outer([1, _HIDDEN_WEIGHT], table.contention * ~table.stops_spinning).ravel()
     start = np.concatenate([starting_point(table), starting_point(replace(table, features=hidden))])
@@ -94,7 +99,7 @@ def _boost(table: Table, measured: Floats, settings: Settings) -> xgboost.Booste
         scale = weight * slope * robust_weight(error)
         return scale * error, scale * slope
 
-    matrix = xgboost.DMatrix(np.vstack([table.features, hidden]), nthread=1)
+    matrix = xgboost.DMatrix(np.vstack([blurred, hidden]), nthread=1)
     parameters = _PARAMETERS | {"max_depth": settings.depth}
     return xgboost.train(parameters, matrix, settings.trees, obj=absolute_error)
 

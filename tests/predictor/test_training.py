@@ -16,8 +16,9 @@ from tests.support.processes import ROOT
 def test_the_shipped_corpus_has_the_promised_breadth():
     corpus = shipped_corpus()
     specs = [corpus.jobs[name].profile.spec for name in Dataset.of(shipped_corpus().runs).jobs]
-    assert len(specs) >= 12
-    assert len(corpus.groups) >= 100
+    assert len(specs) >= 48
+    assert len(corpus.groups) >= 800
+    assert all(group.libraries for group in corpus.groups)
     assert {spec.threads.largest_pool for spec in specs} >= {1, 2}
     assert any(spec.threads.busy_processes > 1 for spec in specs)
     assert any(spec.cpu.cores < 0.5 for spec in specs)

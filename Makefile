@@ -27,7 +27,7 @@ lint: .venv/.has-dev
 corpus: .venv/.has-corpus
 	unshare --mount sh -c 'mount -t tmpfs none /sys/fs/cgroup && python benchmarks/corpus/profile_jobs.py shared'
 	python benchmarks/corpus/profile_jobs.py solo
-	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 2 --groups 620
+	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 2 --groups 630
 	$(CALIBRATE) -f benchmarks/corpus/jobs.yaml -o predictor/data/corpus.jsonl --cpus 1 --groups 180
 
 # GAVEL is the path of Gavel's simulation_throughputs.json. Without it, the GPU model is left as it is.

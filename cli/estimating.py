@@ -8,7 +8,7 @@ from rlsched.profiler.errors import InputError
 
 from .profiles import ProfileFile, ProfileName, deliver, name_for
 
-_SB3 = "Stable-Baselines3's"
+_USUAL = "the algorithm's usual"
 
 
 def estimate(
@@ -22,10 +22,12 @@ def estimate(
     environments: Annotated[int, Option(help="How many are stepped together.")] = 1,
     workers: Annotated[int, Option(help="Processes that step them; 0 if the learner's own does.")] = 0,
     simulator_wait: Annotated[float, Option(metavar="SECONDS", help="In each step of each environment.")] = 0,
-    hidden: Annotated[str | None, Option(metavar="N,N", help="The dense layers.", show_default=_SB3)] = None,
-    batch: Annotated[int | None, Option(help="Samples in a gradient step.", show_default=_SB3)] = None,
+    hidden: Annotated[
+        str | None, Option(metavar="N,N", help="The dense layers.", show_default=_USUAL)
+    ] = None,
+    batch: Annotated[int | None, Option(help="Samples in a gradient step.", show_default=_USUAL)] = None,
     updates_per_step: Annotated[
-        float | None, Option(help="Gradient steps for each environment step.", show_default=_SB3)
+        float | None, Option(help="Gradient steps for each environment step.", show_default=_USUAL)
     ] = None,
     buffer_size: Annotated[int | None, Option(help="Transitions in the full replay buffer.")] = None,
     threads: Annotated[int, Option(help="The learner's threads.")] = 1,

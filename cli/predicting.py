@@ -55,12 +55,13 @@ def train(
 ) -> None:
     """Fit a model to measured groups."""
     from rlsched import predictor
+    from rlsched.predictor.corpus import is_corpus
     from rlsched.profiler import InputError
     from rlsched.profiler.files import check_writable
 
     check_writable(output)
-    if output.resolve() in [corpus.resolve() for corpus in corpora or ()]:
-        raise InputError(f"{output}: is a corpus to train on; write the model to another file")
+    if output.is_file() and is_corpus(output):
+        raise InputError(f"{output}: is a corpus; write the model to another file")
     predictor.train(*corpora or (), with_shipped=with_shipped).save(output)
     say(f"Wrote {output}")
 

@@ -32,9 +32,10 @@ def calibrate(
     seed: int,
     on_progress: Callable[[str, float], None],
 ) -> Corpus:
-    """Measure whatever the corpus at `path` still lacks of this plan."""
+    """Measure whatever the corpus at `path` still lacks of this plan, on this kind of machine."""
     by_name = {command.name: command for command in commands}
-    cpus = cpus or describe_machine().cpus
+    machine = describe_machine()
+    cpus = cpus or machine.cpus
     patience_s = startup_timeout_s or default_patience_s(DEFAULT_DURATION_S)
     with Bench(cpus, find_cpu_cgroups(), patience_s) as bench, extend_corpus(path) as writer:
         if bench.isolation == "none":
@@ -49,6 +50,7 @@ def calibrate(
             tuple(Seat(m.job, m.request_cores, m.limit_cores) for m in group.members)
             for group in writer.corpus.groups
             if (group.cpus, group.isolation) == (cpus, bench.isolation)
+            and (group.machine.cpu_model, group.machine.cpus) == (machine.cpu_model, machine.cpus)
         )
         gpus = {name: gpu for name in by_name if (gpu := writer.corpus.jobs[name].profile.spec.gpu)}
         devices = read_devices() if gpus else {}  # while none of these jobs holds memory

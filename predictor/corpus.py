@@ -3,11 +3,12 @@
 A file holds a header, then a record for each job's solo profile and one for each measured group.
 """
 
+import codecs
 import json
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, BinaryIO, Literal, NamedTuple
@@ -24,6 +25,7 @@ from .config import JobConfig
 
 FORMAT = "rlsched-corpus"
 FORMAT_VERSION = 1
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 DEFAULT_CORPUS = Path(__file__).parent / "data" / "corpus.jsonl"
 
 
@@ -88,12 +90,21 @@ class Corpus:
 
 
 def read_corpus(path: StrPath) -> Corpus:
-    return _parse(_whole_lines(read_bytes(Path(path)), path), path)
+    data = read_bytes(Path(path))
+    if data.startswith(_UTF_16):
+        data = data.decode("utf-16", errors="replace").encode()
+    return _parse(_whole_lines(data, path), path)
+
+
+def is_corpus(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return b'"%s"' % FORMAT.encode() in file.read(200).replace(b"\0", b"")
+    return False
 
 
 def _whole_lines(data: bytes, path: StrPath) -> bytes:
     """Leave out a last record whose writing was cut short."""
-    whole, newline, last = data.rpartition(b"\n")
+    whole, newline, last = data.rstrip().rpartition(b"\n")
     if newline and last.startswith(b'{"record"'[: len(last)]) and last and _decode(last) is None:
         warnings.warn(f"{path}: the last line is cut off, and is left out", stacklevel=2)
         return whole + newline
@@ -113,21 +124,28 @@ def _parse(data: bytes, path: StrPath) -> Corpus:
     header = _decode(lines[0][1]) if lines else None
     if not header or header.get("format") != FORMAT:
         raise InputError(f"{path}: not a corpus: its first line should be the header that `calibrate` writes")
-    if header.get("version") != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: corpus format {header.get('version')!r} needs a newer rlsched;"
-            f" this one reads {FORMAT_VERSION}"
-        )
     corpus = Corpus()
-    for number, line in lines[1:]:
+    for number, line in lines:
         where = f"{path}: line {number}"
         if (body := _decode(line)) is None:
             raise InputError(f"{where}: not a JSON object")
+        if body.get("format") == FORMAT:  # corpora that were joined have a header each
+            _check_version(body.get("version"), where)
+            continue
         record = JobRecord.parse(body, where) if body.get("record") == "job" else Group.parse(body, where)
         if isinstance(record, Group) and (unknown := {m.job for m in record.members} - set(corpus.jobs)):
             raise InputError(f"{where}: no earlier line holds a profile of {min(unknown)}")
         corpus.add(record)
     return corpus
+
+
+def _check_version(version: object, where: str) -> None:
+    if not isinstance(version, int):
+        raise InputError(f"{where}: version: expected a whole number, found {version!r:.40}")
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{where}: corpus format {version} needs a newer rlsched; this one reads {FORMAT_VERSION}"
+        )
 
 
 class CorpusWriter:
@@ -139,6 +157,8 @@ class CorpusWriter:
             self.corpus = Corpus()
             self._write({"format": FORMAT, "version": FORMAT_VERSION})
             return
+        if data.startswith(_UTF_16):
+            raise InputError(f"{path}: is in UTF-16; save it as UTF-8 to add to it")
         whole = _whole_lines(data, path)
         self.corpus = _parse(whole, path)
         file.truncate(len(whole))

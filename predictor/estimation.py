@@ -1,6 +1,7 @@
 """A profile for a job that has never run."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from rlsched.profiler.errors import InputError
@@ -18,16 +19,28 @@ from rlsched.profiler.schema import check_name
 from .config import OFF_POLICY, JobConfig
 from .solo import Shape, SoloMetadata, shipped_solo_model
 
-# Stable-Baselines3's: hidden layers, batch, and steps of each environment between gradient steps.
+# Hidden layers, batch, and steps of each environment between gradient steps. They are Stable-Baselines3's, or
+# for what it lacks RLlib's. The searches take no gradient step.
 _DEFAULTS = {
-    "a2c": ((64, 64), None, 5),
+    "a2c": ((64, 64), None, None),
     "ppo": ((64, 64), 64, None),
     "dqn": ((64, 64), 32, 4),
     "sac": ((256, 256), 256, 1),
     "td3": ((400, 300), 256, 1),
     "ddpg": ((400, 300), 256, 1),
+    "appo": ((256, 256), 500, None),
+    "impala": ((256, 256), 500, None),
+    "es": ((), 1, None),
+    "cem": ((), 1, None),
 }
-_PPO_EPOCHS = 10
+_EPOCHS = {"ppo": 10, "es": 0, "cem": 0}  # over each sample, where there is no such period
+_FRAMEWORKS = {
+    "sb3": "stable-baselines3",
+    "stablebaselines3": "stable-baselines3",
+    "stablebaselines": "stable-baselines3",
+    "ray": "rllib",
+    "rayrllib": "rllib",
+}
 # Two observations and a few numbers. MuJoCo's observations range from 4 values to 348; this is for 30.
 _TRANSITION_BYTES = {"classic": 50, "mujoco": 530, "atari": 2 * 4 * 84 * 84}
 _MOST_TRANSITIONS = 10**12
@@ -63,14 +76,14 @@ def estimate_profile(
     `environment_kind` is "classic", "mujoco" or "atari". `workers` counts the processes that step the
     environments, if the learner's own does not. `hidden` has the sizes of the dense layers, `batch` the
     samples in a gradient step, and `updates_per_step` the gradient steps for each environment step; these
-    three default to Stable-Baselines3's. `buffer_size` adds a full replay buffer to the memory. `passive`
-    means OMP_WAIT_POLICY=PASSIVE.
+    three default to Stable-Baselines3's, or for APPO and IMPALA to RLlib's. `buffer_size` adds a full replay
+    buffer to the memory. `passive` means OMP_WAIT_POLICY=PASSIVE.
     """
     check_name(name)
     if buffer_size is not None and not 0 <= buffer_size <= _MOST_TRANSITIONS:
         raise InputError(f"{name}: bufferSize: expected from 0 to {_MOST_TRANSITIONS:,}, found {buffer_size}")
     given = {
-        "framework": framework.lower(),
+        "framework": _FRAMEWORKS.get(re.sub(r"[\W_]", "", framework.lower()), framework.lower()),
         "algorithm": algorithm.lower(),
         "environmentKind": environment_kind.lower(),
         "environments": environments,
@@ -95,16 +108,14 @@ def _with_defaults(given: dict[str, object], where: str) -> JobConfig:
         raise InputError(
             f"{where}: workers: {checked.workers} cannot step {checked.environments} environments"
         )
-    defaults: dict[str, object] = {}
-    if checked.algorithm in _DEFAULTS:
-        hidden, batch, period = _DEFAULTS[checked.algorithm]
-        batch = checked.batch if "batch" in given else batch or 5 * checked.environments
-        steps = batch if checked.algorithm == "a2c" else period * checked.environments if period else None
-        defaults = {
-            "hidden": () if checked.environment_kind == "atari" else hidden,
-            "batch": batch,
-            "updatesPerStep": 1 / steps if steps else _PPO_EPOCHS / batch,
-        }
+    hidden, batch, period = _DEFAULTS[checked.algorithm]
+    batch = checked.batch if "batch" in given else batch or 5 * checked.environments
+    updates = 1 / (period * checked.environments) if period else _EPOCHS.get(checked.algorithm, 1) / batch
+    defaults = {
+        "hidden": () if checked.environment_kind == "atari" else hidden,
+        "batch": batch,
+        "updatesPerStep": updates,
+    }
     return JobConfig.parse(defaults | given, where)
 
 
@@ -121,7 +132,8 @@ def _estimate(config: JobConfig, buffer_size: int | None) -> ProfileSpec:
     if not config.passive:  # they spin all the same
         cores *= config.threads / measured_threads
     warnings = _unfamiliar(config, shape, metadata)
-    factor = math.exp(metadata.log_rate_error * _WIDENING ** bool(warnings))
+    extrapolated = bool(warnings)
+    factor = math.exp(metadata.log_rate_error * _WIDENING**extrapolated)
     if config.algorithm in OFF_POLICY:
         memory_bytes += (buffer_size or 0) * _TRANSITION_BYTES[config.environment_kind]
         if buffer_size is None:
@@ -143,6 +155,7 @@ def _estimate(config: JobConfig, buffer_size: int | None) -> ProfileSpec:
         estimation=Estimation(
             low_steps_per_s=_rounded(1 / seconds / factor),
             high_steps_per_s=_rounded(factor / seconds),
+            extrapolated=extrapolated,
             warnings=tuple(warnings),
         ),
     )
@@ -157,6 +170,8 @@ def _unfamiliar(config: JobConfig, shape: Shape, metadata: SoloMetadata) -> list
     ]
     if (config.framework, config.algorithm) not in metadata.measured_kinds:
         warnings.append(f"No job that runs {config.algorithm} with {config.framework} was measured.")
+        if shape.hand_written:
+            warnings.append("It is taken to be a plain loop, with none of a framework's overhead.")
     return warnings
 
 

@@ -21,7 +21,7 @@ from rlsched.profiler.files import Json, StrPath
 from .corpus import Run
 from .cpu import CpuModel
 from .cpu_training import fit_cpu
-from .dataset import Dataset, cpu_runs, gpu_rows, read_runs, splits
+from .dataset import Dataset, cpu_runs, gpu_rows, learnable, read_runs, splits
 from .gpu import GpuModel, shipped_gpu_model
 from .gpu_training import Measured, estimate_gpu_left_out
 from .mix import Estimate, Floats, Mask
@@ -45,10 +45,10 @@ def evaluate(*corpora: StrPath, model: Model | None = None) -> Json:
     `rlsched evaluate --json`: a part for `cpu` and one for `gpu`, each None if there is nothing to judge.
     """
     runs = read_runs(corpora)
-    on_cpu, pairs = cpu_runs(runs), gpu_rows(runs)
+    data, pairs = (Dataset.of(cpu_runs(runs)), gpu_rows(runs)) if model else learnable(runs)
     estimator = Estimator(model) if model else None
     report = {
-        "cpu": _judge_cpu(on_cpu, estimator.cpu if estimator else None) if on_cpu or not pairs else None,
+        "cpu": _judge_cpu(data, estimator.cpu if estimator else None, noise_floor(runs)) if data else None,
         "gpu": _judge_gpu(pairs, estimator.gpu if estimator else None) if pairs else None,
     }
     if not any(report.values()):
@@ -56,10 +56,8 @@ def evaluate(*corpora: StrPath, model: Model | None = None) -> Json:
     return report
 
 
-def _judge_cpu(runs: Sequence[Run], model: CpuModel | None) -> Json | None:
-    data = Dataset.of(runs)
+def _judge_cpu(data: Dataset, model: CpuModel | None, noise: float | None) -> Json | None:
     if model is None:
-        data.check_size()
         folds = list(splits(data.job, data.group))
         estimate = estimate_left_out(data, folds)
         baselines = {name: baseline(data, folds, make) for name, make in LEARNED_BASELINES.items()}
@@ -72,7 +70,7 @@ def _judge_cpu(runs: Sequence[Run], model: CpuModel | None) -> Json | None:
         estimate, baselines = model.estimate(data.table), {}
     baselines["fair_share"] = data.table.prior
     summary = summarise(data.measured, data.job, estimate, baselines)
-    return {"groups": data.group_count, "noise_floor": noise_floor(runs), **summary}
+    return {"groups": data.group_count, "noise_floor": noise, **summary}
 
 
 def _judge_gpu(rows: Sequence[Measured], model: GpuModel | None) -> Json | None:
@@ -112,7 +110,10 @@ def summarise(
 def estimate_left_out(data: Dataset, folds: Iterable[tuple[Mask, Mask]]) -> Estimate:
     def estimate(fold: tuple[Mask, Mask]) -> tuple[Mask, Estimate]:
         trained, tested = fold
-        return tested, fit_cpu(data.take(trained)).estimate(data.table.take(tested))
+        try:
+            return tested, fit_cpu(data.take(trained)).estimate(data.table.take(tested))
+        except InputError as error:
+            raise InputError(f"with {' and '.join(data.take(tested).jobs)} left out, {error}") from None
 
     whole = Estimate.blank(len(data.measured))
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
@@ -139,7 +140,8 @@ def noise_floor(runs: Sequence[Run]) -> float | None:
     repeats = defaultdict(list)
     for group, _ in runs:
         seats = tuple((member.job, member.request_cores, member.limit_cores) for member in group.members)
-        repeats[group.cpus, seats].append(np.array([member.retention for member in group.members]))
+        setting = (group.machine.cpu_model, group.cpus, group.isolation)
+        repeats[setting, seats].append(np.array([member.retention for member in group.members]))
     differences = [np.abs(a - b) for takes in repeats.values() for a, b in pairwise(takes)]
     return _mean(np.concatenate(differences) / math.sqrt(2)) if differences else None
 

@@ -126,7 +126,7 @@ def describe(batch: Batch, demand: Demand) -> Table:
         queueing_prior=np.minimum(prior, 1 / (1 - working + working * stretch)),
         occupancy=np.minimum(1, neighbour_cores / np.maximum(cpus - demand.cores, 0.1)),
         cpus=cpus,
-        as_profiled=demand.pool == batch["pool"],
+        as_profiled=(demand.pool == batch["pool"]) & (batch["unfamiliar"] == 0),
         beside_unmeasured=batch.others(unmeasured * demand.cores) > 0.25 * neighbour_cores + 1e-6,
         stops_spinning=may_spin & (demand.pool > np.ceil(cpus)),
     )

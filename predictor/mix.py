@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -50,6 +50,7 @@ class Traits(NamedTuple):
     heavy_cpu_retention: float = math.nan
     efficiency: float = math.nan  # steps per CPU second under the probes, over the same alone
     estimated: bool = False
+    unfamiliar: bool = False  # estimated, for settings beyond the measured ones
     gpu: Gpu | None = None
 
     @classmethod
@@ -78,6 +79,7 @@ class Traits(NamedTuple):
             heavy_cpu_retention=heavy.cpu_retention if heavy else math.nan,
             efficiency=min(1.0, steps / cpu) if cpu else math.nan,
             estimated=spec.basis == "estimated",
+            unfamiliar=bool(spec.estimation and spec.estimation.extrapolated),
             gpu=spec.gpu,
         )
 
@@ -223,6 +225,14 @@ def delay_of(retention: Floats) -> Floats:
 
 def slowed(retention: Share, delay: Share) -> Share:
     return retention / (1 + retention * delay)
+
+
+def delayed(prediction: Prediction, delay: float) -> Prediction:
+    kept, low, high = (
+        slowed(each, delay) for each in (prediction.retention, prediction.low, prediction.high)
+    )
+    rate = prediction.steps_per_s and prediction.steps_per_s / (1 + prediction.retention * delay)
+    return replace(prediction, retention=kept, low=low, high=high, steps_per_s=rate)
 
 
 class Predictor(Protocol):

@@ -36,9 +36,9 @@ def decode(data: bytes, schema: type[M], features: tuple[str, ...], where: str) 
         raise InputError(
             f"{where}: model format {version!r} needs a newer rlsched; this one reads {FORMAT_VERSION}"
         )
+    if stored.get("features") != list(features) or booster.num_features() != len(features):
+        raise InputError(f"{where}: a model of another kind: its features should be {', '.join(features)}")
     metadata = schema.parse(stored, where)
-    if metadata.features != features or booster.num_features() != len(features):
-        raise InputError(f"{where}: features: expected {', '.join(features)}")
     booster.set_param({"nthread": 1})  # a pool of its own would spin beside the jobs that it places
     return booster, metadata
 

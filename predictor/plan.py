@@ -3,7 +3,7 @@
 import random
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import combinations, count
+from itertools import combinations, count, cycle, islice
 from typing import NamedTuple
 
 _REQUESTS_CORES = (0.1, 0.25, 0.5, 1.0, 2.0)
@@ -41,15 +41,16 @@ def plan_trials(names: Sequence[str], cpus: int, groups: int, seed: int) -> Iter
         return
     rng = random.Random(f"{seed}/{cpus}")
     waiting = rng.sample(sorted(names), len(names))
-    cast = deque(waiting.pop() for _ in range(min(len(names), max(_CAST, 3 * cpus))))
+    cast = deque(waiting.pop() for _ in range(min(len(names), _CAST)))
     deck: list[str] = []
     for first in count(1, _STINT):
         stint = []
         for number in range(first, first + _STINT):
             size = round(max(2, cpus) + 2 * cpus * rng.random() ** 2)
-            while len(deck) < size:  # dealt from shuffled decks, every job appears about equally often
+            kinds = min(size, max(2, len(cast) // 2))  # a job can be left out only if many groups lack it
+            while len(deck) < kinds:  # dealt from shuffled decks, every job appears about equally often
                 deck += rng.sample(cast, len(cast))
-            jobs, deck = deck[:size], deck[size:]
+            jobs, deck = list(islice(cycle(deck[:kinds]), size)), deck[kinds:]
             stint.append(Trial(number, _seats(jobs, cpus, rng), frozenset(cast)))
         if first > groups:
             return

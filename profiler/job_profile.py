@@ -97,6 +97,7 @@ class Estimation(ClosedSchema):
 
     low_steps_per_s: PositiveAmount
     high_steps_per_s: PositiveAmount
+    extrapolated: bool = False  # its settings lie beyond those that were measured
     warnings: tuple[str, ...] = ()
 
 

@@ -88,7 +88,7 @@ def place_documents(documents: Sequence[Document], cluster: Cluster, predictor: 
     """`cluster` is changed, so it must be the caller's own copy."""
     for document in documents:
         _amend(cluster, document)
-    pods = _pods(documents)
+    pods = _pods(documents, cluster)
 
     # A given pod stands in for its namesake in the cluster, and one that names its node is there first.
     names = {pod.identity[:2] for pod in pods}
@@ -136,7 +136,7 @@ def _amend(cluster: Cluster, document: Document) -> None:
         cluster.set_reading(identity_of(body)[1], parse_reading(body, where), time.time())
 
 
-def _pods(documents: Sequence[Document]) -> list[Pod]:
+def _pods(documents: Sequence[Document], cluster: Cluster) -> list[Pod]:
     if not any(document.kind in TEMPLATES for document in documents):
         sources = ", ".join(dict.fromkeys(document.source for document in documents)) or "the input"
         kinds = ", ".join(sorted({document.kind for document in documents})) or "nothing"
@@ -144,7 +144,7 @@ def _pods(documents: Sequence[Document]) -> list[Pod]:
             f"{sources}: no pods to place: expected a Pod, a Job, a RayJob or their like, found {kinds}"
         )
     pods = []
-    for workload in read_workloads(documents):
+    for workload in read_workloads(documents, cluster.group_sizes):
         template = to_pod(workload.template)
         if template.problem:
             raise InputError(workload.where + template.problem)

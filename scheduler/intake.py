@@ -1,6 +1,7 @@
 """Bring a cluster's objects into the ledger, from lists, watch events or files."""
 
 import logging
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
@@ -165,5 +166,10 @@ def intakes(ledger: Ledger) -> list[Intake]:
 def load_documents(ledger: Ledger, documents: Sequence[Document]) -> None:
     for kind, intake in {intake.kind: intake for intake in intakes(ledger)}.items():
         for document in documents:
-            if document.kind == kind:
-                intake.put(document.body, document.where)
+            try:
+                if document.kind == kind:
+                    intake.put(document.body, document.where)
+            except InputError as error:
+                if kind != Profiles.kind:
+                    raise
+                warnings.warn(f"{error}; pods that name it are placed by their requests", stacklevel=2)

@@ -46,7 +46,7 @@ monitoring:
   dashboard: false
   # For all three, so that your Prometheus selects them.
   labels: {}
-  # The ServiceMonitor's tlsConfig, if service.tlsSecret is set.
+  # The ServiceMonitor's tlsConfig, if service.tlsSecret is set. Scrapes need its ca and serverName.
   tlsConfig: {}
 
 priorityClassName: ""

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from operator import countOf
 
 from ..placement.cluster import Cluster
 from ..placement.foresight import Foresight
-from ..placement.gangs import Plan, plan_gang, size_of
+from ..placement.gangs import Plan, excused, plan_gang, size_of
 from ..placement.outcome import Decision
 from ..placement.values import Identity, Named, Pod
 from .holds import Hold, Holds
@@ -27,10 +26,19 @@ class Gangs:
     ) -> None:
         self._cluster, self._holds, self._waiters = cluster, holds, waiters
         self._foresight, self._clock = foresight, clock
-        self.succeeded: dict[Identity, Named] = {}
+        self._succeeded: dict[Identity, Named] = {}
         # Each member of a gang that does not fit is retried, and one search answers for all of them.
         self._refused: dict[Named, tuple[int, Plan]] = {}
         self._incomplete_since: dict[Named, float] = {}
+
+    def set_succeeded(self, identity: Identity, pod: Pod | None) -> None:
+        """None stands for a pod that is gone, or has not succeeded."""
+        if gang := self._succeeded.pop(identity, None):
+            self._cluster.set_succeeded(gang, identity, None)
+        if pod and pod.gang:
+            self._succeeded[identity] = pod.gang
+            self._cluster.set_succeeded(pod.gang, identity, pod.owner_uid)
+            self._waiters.note_change(())
 
     def filter(self, gang: Named, pod: Pod, offered: Collection[str]) -> Decision:
         identity, known_offers = pod.identity, self._waiters.offered
@@ -69,7 +77,7 @@ class Gangs:
     def would_fit(self, gang: Named, pod: Pod, cluster: Cluster) -> bool:
         """With this member, which the watch may not have shown yet."""
         waiting = [pod, *(other for other in self.waiting(gang) if other.identity != pod.identity)]
-        plan = plan_gang(gang, waiting, cluster, self._foresight, succeeded=self._done(gang))
+        plan = plan_gang(gang, waiting, cluster, self._foresight, not_ready=self._gated(gang))
         return bool(plan.decisions[pod.identity].options)
 
     def waiting(self, gang: Named) -> list[Pod]:
@@ -100,7 +108,10 @@ class Gangs:
         for gang in self._waiters.gangs.keys() & self._cluster.gangs.keys():
             bound = sum(bool(pod.node_name) for pod, _ in self._cluster.members(gang))
             size = size_of(gang, self._waiters.members(gang), self._cluster) or 0
-            if bound and bound + self._done(gang) < size:
+            if (
+                bound
+                and bound + excused(gang, [*self.waiting(gang), *self._gated(gang)], self._cluster) < size
+            ):
                 found.append(gang)
         return sorted(found)
 
@@ -124,9 +135,9 @@ class Gangs:
         offered = self._waiters.offered
         ready = [pod for pod in waiting if not pod.left_to_kube_scheduler or pod.identity in offered]
         decisions = {pod.identity: Decision(pod, obstacle="the pod is not ready") for pod in waiting}
-        plan = plan_gang(
-            gang, ready, self._cluster, self._foresight, succeeded=self._done(gang), offered=offered
-        )
+        not_ready = [pod for pod in waiting if pod.left_to_kube_scheduler and pod.identity not in offered]
+        not_ready += self._gated(gang)
+        plan = plan_gang(gang, ready, self._cluster, self._foresight, not_ready=not_ready, offered=offered)
         return Plan(decisions | dict(plan.decisions))
 
     def _note_offer(self, gang: Named, identity: Identity, offered: Collection[str]) -> None:
@@ -143,8 +154,9 @@ class Gangs:
         holds = map(self._holds.get, self._cluster.gangs.get(gang, ()))
         return [hold for hold in holds if hold and hold.state == "offered"]
 
-    def _done(self, gang: Named) -> int:
-        return countOf(self.succeeded.values(), gang)
+    def _gated(self, gang: Named) -> list[Pod]:
+        pods = (self._waiters.pods[identity] for identity in self._waiters.gangs.get(gang, ()))
+        return [pod for pod in pods if pod.gated]
 
 
 def _alike(a: Pod, b: Pod) -> bool:

@@ -93,12 +93,9 @@ class Ledger:
     def set_pod(self, identity: Identity, pod: Pod | None) -> None:
         """None stands for a pod that is gone."""
         with self._lock:
-            self._gangs.succeeded.pop(identity, None)
+            self._gangs.set_succeeded(identity, pod if pod and pod.finished else None)
             if pod is None or pod.finished:
                 self._remove(identity)
-                if pod and pod.gang:
-                    self._gangs.succeeded[identity] = pod.gang
-                    self._waiters.note_change(())
             elif pod.node_name:
                 self._seat(pod, pod.node_name)
             elif identity not in self._bound:
@@ -221,12 +218,15 @@ class Ledger:
         with self._lock:
             self._late_gangs = self._gangs.report_incomplete(self.notices)
             self._update_claims()
-            if (turn := self._reservations.next_in_line()) is None:
+            if (turn := self._reservations.next_in_line() or self._reservations.due_for_review()) is None:
                 return
             pods, cluster = self._reservations.pods_of(turn[0]), self.snapshot()
         nodes = nodes_to_drain(pods, cluster, Foresight(self.predictor))  # slow, so outside the lock
         with self._lock:
-            if for_s := self._reservations.grant(*turn, nodes):
+            if (current := self._reservations.current) and current.claim.owner == turn[0]:
+                self._reservations.review(needed=bool(nodes))
+                self._update_claims()
+            elif for_s := self._reservations.grant(*turn, nodes):
                 names = ", ".join(sorted(nodes)[:10]) + (
                     f" and {len(nodes) - 10} more" if len(nodes) > 10 else ""
                 )

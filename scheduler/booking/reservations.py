@@ -12,12 +12,15 @@ Owner = Identity | Named
 _RULE = "node is reserved for a pod that has waited longer"
 _FIRST_TURN = 3  # times the wait before a reservation
 _RETRY_S = 30.0  # after finding that no nodes would help
+_REVIEW_S = 30.0  # longer than kube-scheduler's backoff
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reservation:
     claim: Claim
     expires_at: float
+    review_at: float
+    needed: bool = True  # at the last review
 
 
 class Reservations:
@@ -68,11 +71,31 @@ class Reservations:
             return None
         return first.gang or first.identity, first.rank
 
+    def due_for_review(self) -> tuple[Owner, Rank] | None:
+        current = self.current
+        if current and self._clock() >= current.review_at and not self._is_held(current.claim.owner):
+            return current.claim.owner, current.claim.rank
+        return None
+
+    def review(self, *, needed: bool) -> None:
+        """An owner that has room at two reviews and still does not come waits for something else."""
+        if (current := self.current) is None:
+            return
+        if needed or current.needed:
+            current.needed, current.review_at = needed, self._clock() + _REVIEW_S
+        else:
+            self._not_before[current.claim.owner] = self._clock() + self._wait_s
+            self.current = None
+
     def grant(self, owner: Owner, rank: Rank, nodes: frozenset[str]) -> float | None:
         """Returns how long it lasts. Each turn is twice the last, so that it outlasts any job in the end."""
         if not nodes:
             self._not_before[owner] = self._clock() + min(_RETRY_S, self._wait_s)
             return None
         for_s: float = self._wait_s * _FIRST_TURN * 2 ** min(20, self._turns.get(owner, 0))
-        self.current = Reservation(Claim(nodes, rank, owner, _RULE), self._clock() + for_s)
+        now = self._clock()
+        self.current = Reservation(Claim(nodes, rank, owner, _RULE), now + for_s, now + _REVIEW_S)
         return for_s
+
+    def _is_held(self, owner: Owner) -> bool:
+        return any(self._holds.get(pod.identity) for pod in self.pods_of(owner))

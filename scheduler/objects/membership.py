@@ -28,7 +28,7 @@ RAY_CLUSTER, RAY_NODE_TYPE = "ray.io/cluster", "ray.io/node-type"
 KUBEFLOW_JOB, KUBEFLOW_REPLICA_TYPE = "training.kubeflow.org/job-name", "training.kubeflow.org/replica-type"
 JOBSET, JOB = "jobset.sigs.k8s.io/jobset-name", "batch.kubernetes.io/job-name"
 # What operators put on their pods. One names the gang of a pod that gives only a size.
-_OWNERS = (RAY_CLUSTER, KUBEFLOW_JOB, JOBSET, JOB)
+_OWNERS = {RAY_CLUSTER: "RayCluster", KUBEFLOW_JOB: "PyTorchJob", JOBSET: "JobSet", JOB: "Job"}
 _ROLES: Mapping[str, Role] = {"learner": "learner", "actor": "actor"}
 _OPERATORS_ROLES: Mapping[str, Role] = {"head": "learner", "master": "learner", "worker": "actor"}
 
@@ -46,7 +46,7 @@ def membership_of(metadata: Metadata) -> Membership:
     size = problem = None
     if size_key := next((key for key in _SIZES if key in keys), None):
         where = f"metadata.{'labels' if size_key in metadata.labels else 'annotations'}.{size_key}"
-        name = name or next(filter(None, map(keys.get, _OWNERS)), None)
+        name = name or next((f"{kind}/{keys[key]}" for key, kind in _OWNERS.items() if keys.get(key)), None)
         text = keys[size_key].strip()
         if re.fullmatch(r"[1-9]\d{0,8}", text, re.ASCII) and int(text) <= MAX_GANG_SIZE:
             size = int(text)

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 from rlsched.profiler.job_profile import THREAD_VARIABLES
 
-from ..placement.matching import holds
-from ..placement.values import HOSTNAME, AffinityTerm, Pod, Requirement, Toleration
+from ..placement.values import HOSTNAME, AffinityTerm, Pod, Repulsion, Requirement, Toleration
 from .annotations import GPU_MEMORY, MIN_RETENTION, PROFILE, parse_annotations, unheeded_keys
 from .membership import membership_of
 from .resources import declared_requests, effective_requests, limit_cores
@@ -49,7 +48,6 @@ def to_pod(pod: PodObject) -> Pod:
         gang_name=membership.gang_name,
         gang_size=membership.gang_size,
         role=membership.role,
-        apart_by=tuple(_apart_by(pod)) if membership.gang_name else (),
         node_selector=spec.node_selector,
         required_affinity=None if required is None else tuple(map(_term, required.node_selector_terms)),
         preferred_affinity=tuple((each.weight, _term(each.preference)) for each in preferred),
@@ -67,6 +65,8 @@ def to_pod(pod: PodObject) -> Pod:
         notes=tuple(unheeded_keys(metadata.annotations, metadata.labels)),
         left_to_kube_scheduler=tuple(_left_to_kube_scheduler(spec)),
     )
+    if membership.gang_name:
+        value = _as_member(value, pod)
     if gpu_memory and not value.wants_gpu:
         return replace(value, notes=(*value.notes, f"{GPU_MEMORY} has no effect: the pod requests no GPU"))
     return value
@@ -77,18 +77,18 @@ def _tolerations(spec: PodSpec) -> tuple[Toleration, ...]:
     return _DEFAULT_TOLERATIONS + tuple(each for each in given if each not in _DEFAULT_TOLERATIONS)
 
 
-def _apart_by(pod: PodObject) -> Iterator[tuple[str, str]]:
-    """Its host ports, and anti-affinity against pods that are labelled as it is."""
-    spec, labels = pod.spec, pod.metadata.labels
-    for port in _host_ports(spec):
-        yield HOSTNAME, str(port)
+def _as_member(value: Pod, pod: PodObject) -> Pod:
+    """A host port acts as a label that repels its like from the node."""
+    spec, metadata = pod.spec, pod.metadata
+    ports = [f"host port {port}" for port in _host_ports(spec)]
+    repels = [Repulsion(HOSTNAME, (Requirement(port, "Exists", ()),)) for port in ports]
     for term in spec.affinity.pod_anti_affinity.required_during_scheduling_ignored_during_execution:
         if selector := term.label_selector:
-            expressions = _requirements(selector.match_expressions)
-            if selector.match_labels.items() <= labels.items() and all(
-                holds(requirement, labels.get(requirement.key)) for requirement in expressions
-            ):
-                yield term.topology_key, repr((sorted(selector.match_labels.items()), expressions))
+            equal = (Requirement(key, "In", (text,)) for key, text in sorted(selector.match_labels.items()))
+            repels.append(Repulsion(term.topology_key, (*equal, *_requirements(selector.match_expressions))))
+    owner_uid = next((owner.uid for owner in metadata.owner_references), "")
+    labels = metadata.labels | dict.fromkeys(ports, "")
+    return replace(value, owner_uid=owner_uid, labels=labels, repels=tuple(repels))
 
 
 def _host_ports(spec: PodSpec) -> list[int]:

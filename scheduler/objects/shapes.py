@@ -31,6 +31,7 @@ Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 class Owner(Schema):
     kind: str = ""
     name: str = ""
+    uid: str = ""
 
 
 class Metadata(Schema):

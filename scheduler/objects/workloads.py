@@ -1,7 +1,7 @@
 """Expand Pods, Jobs, RayJobs and their like into the pods that they would start."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 
@@ -30,7 +30,10 @@ class Workload:
     notes: tuple[str, ...]
 
 
-def read_workloads(documents: Sequence[Document]) -> list[Workload]:
+def read_workloads(
+    documents: Sequence[Document], pod_groups: Container[tuple[str, str]] = ()
+) -> list[Workload]:
+    """A gang that is among `pod_groups`, by namespace and name, has its size from there."""
     parsed = [(document, _metadata(document)) for document in documents if document.kind in TEMPLATES]
     # `kubectl get all` lists a Deployment, its ReplicaSet and its pods. Only the pods are counted.
     owners = {(o.kind, m.namespace, o.name) for _, m in parsed for o in m.owner_references}
@@ -69,7 +72,8 @@ def read_workloads(documents: Sequence[Document]) -> list[Workload]:
                 names = tuple(
                     islice(_free_names(namespace, prefix + template.infix, taken), template.replicas)
                 )
-            pod, notes = _as_started(template, sizes[template.gang], document)
+            sized = (namespace, membership_of(template.pod.metadata).gang_name or "") in pod_groups
+            pod, notes = _as_started(template, 0 if sized else sizes[template.gang], document)
             notes += _misplaced_keys(metadata, template, document.kind)
             workloads.append(Workload(pod, namespace, names, where, tuple(notes)))
     return workloads
@@ -89,21 +93,23 @@ def _metadata(document: Document) -> Metadata:
 
 
 def _as_started(template: Template, size: int, document: Document) -> tuple[PodObject, list[str]]:
-    """The template with its controller's labels, and with the keys of a gang unless it has its own."""
+    """The template with its controller's labels, and a gang's keys for this size if it lacks them."""
     metadata = template.pod.metadata.model_copy(
         update={"labels": {**template.labels, **template.pod.metadata.labels}}
     )
     given, notes = membership_of(metadata), []
-    if template.gang and template.replicas and not given.gang_size and not given.problem:
+    if size and template.gang and template.replicas and not given.gang_size and not given.problem:
         if size > MAX_GANG_SIZE:
             raise InputError(
                 f"{document.where}: its {size:,} pods pass the limit of {MAX_GANG_SIZE:,} in a gang"
             )
-        metadata.labels.update({GANG: given.gang_name or template.gang, GANG_SIZE: str(size)})
+        metadata.labels[GANG_SIZE] = str(size)
+        need = f'each template needs the label {GANG_SIZE}: "{size}"'
+        if not given.gang_name and template.gang not in template.labels.values():  # only a part of its owner
+            metadata.labels[GANG] = template.gang
+            need = f'this template needs the labels {GANG}: {template.gang} and {GANG_SIZE}: "{size}"'
         if size > 1:
-            notes.append(
-                f'to start as a gang on a cluster, each template needs the label {GANG_SIZE}: "{size}"'
-            )
+            notes.append(f"to start as a gang on a cluster, {need}")
     return template.pod.model_copy(update={"metadata": metadata}), notes
 
 

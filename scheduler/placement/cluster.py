@@ -34,6 +34,7 @@ class Cluster:
         self.group_sizes: dict[Named, int] = {}  # from PodGroups
         self.residents: dict[str, Mapping[Identity, Pod]] = {}  # bound, or holding room
         self.gangs: dict[Named, Mapping[Identity, str]] = {}  # the node of each resident member
+        self.succeeded: dict[Named, Mapping[Identity, str]] = {}  # by gang, with each pod's owner
         self.claims: tuple[Claim, ...] = ()
         self._sites: dict[str, Site] = {}
         self._table: Table | None = None
@@ -88,6 +89,12 @@ class Cluster:
     def set_group_size(self, gang: Named, size: int | None) -> None:
         _put(self.group_sizes, gang, size)
         self._changed.update(self.gangs.get(gang, {}).values())
+
+    def set_succeeded(self, gang: Named, identity: Identity, owner_uid: str | None) -> None:
+        """None stands for a pod that is gone."""
+        members = dict(self.succeeded.get(gang, {}))
+        _put(members, identity, owner_uid)
+        _put(self.succeeded, gang, members or None)
 
     def seat(self, pod: Pod, node_name: str) -> None:
         self.residents[node_name] = {**self.on(node_name), pod.identity: pod}

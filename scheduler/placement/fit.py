@@ -1,5 +1,7 @@
 """The fit filter: may the pod run on this node, and is there room?"""
 
+from operator import attrgetter
+
 import numpy as np
 
 from rlsched.predictor.mix import Floats
@@ -23,7 +25,7 @@ def check_fit(pod: Pod, cluster: Cluster, sieve: Sieve) -> None:
     if cluster.profile_of(pod):  # requests may understate memory; any other pod is held to them alone
         whole = table.allocatable("memory")
         rule, needed = "insufficient memory for the profiled peak", cluster.memory_bytes_of(pod)
-        _check_room(sieve, rule, "memory", needed, whole - table["memory_bytes"], whole)
+        _check_room(sieve, rule, "memory", needed, whole - table["memory_bytes"], whole, "memory_bytes")
     for resource in (GPU, SHARED_GPU):
         if claims := pod.requests.get(resource):
             _check_gpu_memory(sieve, resource, claims, cluster.gpu_memory_bytes_of(pod))
@@ -83,12 +85,21 @@ def _check_gpu_memory(sieve: Sieve, resource: str, claims: int, needed: int) -> 
         for row in np.flatnonzero(sieve.left & counted & (table["gpu_claims"] > 0)).tolist():
             room[row] = table.sites[row].gpu_room_bytes(claims)
     sieve.reject((needed > room) & np.isinf(whole), "a shared GPU's memory is unknown", f"no {GPU}.memory")
-    _check_room(sieve, "insufficient GPU memory", "memory", needed, room, whole)
+    _check_room(sieve, "insufficient GPU memory", "memory", needed, room, whole, "gpu_memory_bytes")
 
 
-def _check_room(sieve: Sieve, rule: str, resource: str, needed: int, free: Floats, whole: Floats) -> None:
+def _check_room(
+    sieve: Sieve, rule: str, resource: str, needed: int, free: Floats, whole: Floats, claim: str = ""
+) -> None:
+    """`claim` is the figure of `Resident` that uses the room, where no request shows who has it."""
+
     def detail(row: int) -> str:
-        return f"needs {show(resource, needed)}, {show(resource, max(0, free[row]))} free"
+        text = f"needs {show(resource, needed)}, {show(resource, max(0, free[row]))} free"
+        residents = sieve.table.sites[row].residents if claim else ()
+        largest = max(residents, key=attrgetter(claim), default=None)
+        if largest and (pod := largest.pod) and (amount := getattr(largest, claim)):
+            text += f"; {pod.namespace}/{pod.name} counts as {show(resource, amount)}"
+        return text
 
     if (short := sieve.left & (needed > free)).any():
         sieve.reject(short & (needed <= whole), rule, detail)

@@ -1,18 +1,18 @@
 """Place a gang whole or not at all: try a few layouts, member by member, and keep the best."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rlsched.predictor.mix import Floats, Mask
+from rlsched.predictor.mix import Floats, Mask, delayed
 
+from .apart import Apart
 from .cluster import Cluster
 from .decide import decide, describe_on, sift
 from .fit import copies_that_fit
 from .foresight import Foresight
-from .links import Links, cost_of, talk_of
+from .links import Links, cost_of, lacks_roles, talk_of
 from .outcome import Decision, Steering
 from .values import Identity, Named, Pod
 
@@ -52,6 +52,19 @@ def size_of(gang: Named, waiting: Sequence[Pod], cluster: Cluster) -> int | None
     return max(filter(None, map(cluster.gang_size_of, members)), default=None)
 
 
+def excused(gang: Named, waiting: Sequence[Pod], cluster: Cluster) -> int:
+    """How many members are missing because they have succeeded.
+
+    Pods of an earlier run under the same name may linger. So those that succeeded never stand in for a pod
+    that exists, and with no member on a node they count only beside a waiting pod of the same owner.
+    """
+    running, owners = len(cluster.members(gang)), cluster.succeeded.get(gang, {}).values()
+    if not running and not {pod.owner_uid for pod in waiting if pod.owner_uid}.intersection(owners):
+        return 0
+    missing = (size_of(gang, waiting, cluster) or 0) - running - len(waiting)
+    return max(0, min(missing, len(owners)))
+
+
 def why_incomplete(gang: Named, size: int | None, present: int) -> str | None:
     if size is None:
         return f"the gang {gang[1]} has no size: give it rlsched.io/gang-size, or create its PodGroup"
@@ -64,13 +77,13 @@ def plan_gang(
     cluster: Cluster,
     foresight: Foresight,
     *,
-    succeeded: int = 0,
+    not_ready: Sequence[Pod] = (),
     offered: Mapping[Identity, Collection[str]] | None = None,
     extra_parts: Mapping[str, Floats] | None = None,
 ) -> Plan:
-    """Members that are seated count towards the size, and so do `succeeded` others. Nothing is changed."""
-    size, running = size_of(gang, waiting, cluster), len(cluster.members(gang))
-    present = running + (succeeded if running else 0)  # otherwise, those are of an earlier run
+    """Members that are seated count towards the size. Those `not_ready` exist, but cannot be planned yet."""
+    size, running = size_of(gang, waiting, cluster), [pod for pod, _ in cluster.members(gang)]
+    present = len(running) + excused(gang, [*waiting, *not_ready], cluster)
     if (obstacle := why_incomplete(gang, size, present + len(waiting))) or size is None:
         return Plan({pod.identity: Decision(pod, notes=pod.notes, obstacle=obstacle) for pod in waiting})
     planner = _Planner(gang, waiting, size - present, cluster, foresight, offered or {}, extra_parts or {})
@@ -84,19 +97,23 @@ def plan_gang(
     note = f"placed with the gang {gang[1]}, of size {size}"
     if best.busy:
         note += f", which needs its slowest link for {best.busy:.2f} of the time"
-    return Plan({pod: _as_a_whole(d, best.cluster, foresight, note) for pod, d in best.decisions.items()})
+    elif lacks_roles([*waiting, *running], cluster):
+        note += "; its traffic is not counted, since that needs a learner and an actor: set rlsched.io/role"
+    return Plan({pod: _as_a_whole(d, best, foresight, note) for pod, d in best.decisions.items()})
 
 
-def _as_a_whole(decision: Decision, cluster: Cluster, foresight: Foresight, note: str) -> Decision:
-    """Give a member's retention beside all its fellows, and not only those that were placed before it."""
+def _as_a_whole(decision: Decision, layout: _Layout, foresight: Foresight, note: str) -> Decision:
+    """Give a member's retention beside all its fellows, and with the time that the gang spends on links."""
     if not decision.options:
         return decision
-    pod, option = decision.pod, decision.options[0]
+    pod, option, cluster = decision.pod, decision.options[0], layout.cluster
     if sum(other.gang == pod.gang for other in cluster.on(option.node).values()) > 1:
         cluster.unseat(pod.identity, option.node)
         final = describe_on(pod, option.node, cluster, foresight).options[0]
         cluster.seat(pod, option.node)
         option = replace(option, prediction=final.prediction)
+    if layout.busy:
+        option = replace(option, prediction=delayed(option.prediction, layout.busy))
     return replace(decision, options=(option,), notes=(note, *decision.notes))
 
 
@@ -116,6 +133,9 @@ class _Planner:
         self._running = cluster.members(gang)
         talks = talk_of([*waiting, *(pod for pod, _ in self._running)], cluster)
         self._links = Links(cluster, gang, talks) if talks else None
+        floor = max(map(cluster.floor_of, waiting), default=0)
+        self._most_busy = 1 / max(floor, 0.5) - 1  # a floor of 0.5 allows a full link
+        self._overfull = _OVERFULL + (f" above its floor of {floor:g}" if floor > 0.5 else "")
         choices = {pod.identity: int(self._fitting(pod).sum()) for pod in waiting}
         # Learners first where the others are placed by their distance from them; then the hardest to place.
         self._order = sorted(
@@ -123,6 +143,7 @@ class _Planner:
             key=lambda pod: (
                 not ((talks or len(waiting) > needed) and pod.role == "learner"),
                 choices[pod.identity],
+                not pod.repels,
                 -pod.request_cores,
                 -cluster.memory_bytes_of(pod),
             ),
@@ -163,15 +184,18 @@ class _Planner:
 
     def _lay_out(self, home: Mask | None = None, tight: bool = False) -> _Layout:
         cluster, links = self._cluster.copy(), self._links and self._links.copy()
-        layout, apart = _Layout(cluster, {}), _Apart(cluster, self._running)
+        layout = _Layout(cluster, {})
+        apart = Apart(cluster.table, [*self._order, *(pod for pod, _ in self._running)])
+        for pod, node in self._running:
+            apart.add(pod, node)
         spare = len(self._order) - max(0, self._needed)
         for pod in self._order:
             closed, parts = apart.closed_to(pod), dict(self._extra_parts)
             if home is not None and pod.role == "learner":
                 closed.append((~home, "node is far from the room for the gang's actors"))
             if links:
-                overfull, cost = links.judge(pod)
-                closed.append((overfull, _OVERFULL))
+                overfull, cost = links.judge(pod, self._most_busy)
+                closed.append((overfull, self._overfull))
                 parts["communication"] = -cost
             if tight:  # the fullest node that fits leaves the most room for larger members
                 parts["packing"] = -_slack(pod, cluster)
@@ -185,8 +209,8 @@ class _Planner:
                 if links:
                     before = links.busy
                     links.add(pod, node)
-                    if (busy := links.busy) > max(1, before) + 1e-9:  # several peers, over one link
-                        closed.append((np.ones(len(cluster.table), dtype=bool), _OVERFULL))
+                    if (busy := links.busy) > max(self._most_busy, before) + 1e-9:  # peers on one link
+                        closed.append((np.ones(len(cluster.table), dtype=bool), self._overfull))
                         cluster.unseat(pod.identity, node)
                         layout.stuck = decide(pod, cluster, self._foresight, among, Steering(closed))
                         break
@@ -206,22 +230,3 @@ def _slack(pod: Pod, cluster: Cluster) -> Floats:
     ]
     slack: Floats = 10 * np.mean(left[:-1] or left, axis=0)
     return slack
-
-
-class _Apart:
-    """Members that repel each other, by anti-affinity or by a host port."""
-
-    def __init__(self, cluster: Cluster, running: Sequence[tuple[Pod, str]]) -> None:
-        self._table = table = cluster.table
-        self._taken: defaultdict[tuple[str, str], Mask] = defaultdict(lambda: np.zeros(len(table), bool))
-        for pod, node in running:
-            self.add(pod, node)
-
-    def add(self, pod: Pod, node: str) -> None:
-        for label, token in pod.apart_by if node in self._table.row else ():
-            domains = self._table.by_label(label)
-            self._taken[label, token] |= domains == domains[self._table.row[node]]
-
-    def closed_to(self, pod: Pod) -> list[tuple[Mask, str]]:
-        rule = "the pod must keep apart from another member of its gang"
-        return [(self._taken[pair], rule) for pair in pod.apart_by]

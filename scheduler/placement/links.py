@@ -42,6 +42,12 @@ def talk_of(members: Sequence[Pod], cluster: Cluster) -> dict[Identity, Talk]:
     return {pod: talk for pod, talk in talks.items() if any(talk)}
 
 
+def lacks_roles(members: Sequence[Pod], cluster: Cluster) -> bool:
+    """Whether traffic is declared, and has no two ends."""
+    declared = any(profile and profile.traffic for profile in map(cluster.profile_of, members))
+    return declared and not {"learner", "actor"} <= {pod.role for pod in members}
+
+
 def cost_of(busy: Floats | float) -> Floats:
     """The share of its speed that a gang loses if it waits out every transfer."""
     return np.asarray(busy / (1 + busy))
@@ -82,15 +88,15 @@ class Links:
                 self._load[hops[:, 0]] += rate
             self._seated[pod.role].append((pod.identity, row))
 
-    def judge(self, pod: Pod) -> tuple[Mask, Floats]:
-        """For each node: whether the pod there would overfill a link, and the cost that it would add."""
+    def judge(self, pod: Pod, most_busy: float) -> tuple[Mask, Floats]:
+        """For each node: whether the pod there would make a link too busy, and the cost that it would add."""
         rows, now = self._domains[0], self.busy
         busy, detour = np.full(len(rows), now), np.zeros(len(rows))
         for hops, rate in self._transfers(pod, rows):
             spare = self._spare[hops]
             busy = np.maximum(busy, ((self._load[hops] + rate) / spare).max(axis=0))
             detour += (rate / spare).sum(axis=0)
-        return busy > max(1, now), cost_of(busy + _DETOUR_WEIGHT * detour) - cost_of(now)
+        return busy > max(most_busy, now), cost_of(busy + _DETOUR_WEIGHT * detour) - cost_of(now)
 
     def _begin(self, talks: dict[Identity, Talk], members: Sequence[tuple[Pod, str]]) -> None:
         self._talks = talks

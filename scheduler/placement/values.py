@@ -44,6 +44,13 @@ class AffinityTerm(NamedTuple):
     fields: tuple[Requirement, ...]
 
 
+class Repulsion(NamedTuple):
+    """Pods that the selector matches need another value of this node label."""
+
+    topology_key: str
+    selector: tuple[Requirement, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Pod:
     namespace: str
@@ -60,8 +67,10 @@ class Pod:
     gang_name: str | None = None
     gang_size: int | None = None  # None where a PodGroup or another member gives it
     role: Role | None = None
-    # Each pair is a node label, and a token. Members of a gang that share a pair need different values of it.
-    apart_by: tuple[tuple[str, str], ...] = ()
+    # These three are kept only for members of gangs.
+    owner_uid: str = ""
+    labels: Mapping[str, str] | None = None  # with one more for each host port
+    repels: tuple[Repulsion, ...] = ()
 
     node_selector: Mapping[str, str] = field(default_factory=dict)
     required_affinity: tuple[AffinityTerm, ...] | None = None

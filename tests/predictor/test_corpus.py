@@ -33,7 +33,12 @@ def test_calibration_resumes_after_a_kill_and_measures_nothing_twice(tmp_path):
     assert totals
     assert totals == pytest.approx([1] * len(totals), abs=0.3)
 
+    corpus.write_text(corpus.read_text().replace('"cpuModel":"', '"cpuModel":"another '))
+    assert rlsched(*args, "--groups", 1).returncode == 0
+    assert len(read_corpus(corpus).groups) == len(groups) + 2  # the first group, and its repeat
+
     finished = corpus.read_text()
+    assert ("is a corpus" in rlsched("train", "-o", corpus).stderr, corpus.read_text()) == (True, finished)
     write(jobs, pod("toy", containers=[{"command": toy("--rate", 5)}]))
     done = rlsched(*args)
     assert (done.returncode, corpus.read_text()) == (2, finished)
@@ -48,10 +53,24 @@ def test_a_corpus_that_passed_through_an_editor_reads_the_same(tmp_path, saved):
     assert read_corpus(tmp_path / "c") == shipped_corpus()
 
 
+def test_a_corpus_in_utf_16_is_read_but_not_added_to(tmp_path):
+    (tmp_path / "c").write_text(DEFAULT_CORPUS.read_text(), encoding="utf-16")
+    assert read_corpus(tmp_path / "c") == shipped_corpus()
+    with pytest.raises(InputError, match="save it as UTF-8"), extend_corpus(tmp_path / "c"):
+        pass
+
+
+def test_corpora_can_be_joined_and_a_cut_off_line_may_have_been_saved_with_a_newline(tmp_path):
+    (tmp_path / "c").write_text(2 * DEFAULT_CORPUS.read_text() + '{"record":"gro\n')
+    with pytest.warns(UserWarning, match="cut off"):
+        assert read_corpus(tmp_path / "c").groups == 2 * shipped_corpus().groups
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
         ('"version":1', '"version":2', "corpus format 2 needs a newer rlsched"),
+        (',"version":1', "", "version: expected a whole number, found None"),
         ("rlsched-corpus", "other", "not a corpus"),
         (
             '"requestCores":1.0',

@@ -1,4 +1,5 @@
 import json
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsched.predictor import estimate_profile, predict
+from rlsched.predictor.config import Algorithm
 from rlsched.predictor.solo import Shape, shipped_solo_model
 from rlsched.predictor.solo_training import described, environment_splits, fit_solo, measured_solo
 from rlsched.profiler import InputError, JobProfile, read_profiles
@@ -103,7 +105,6 @@ def test_an_estimated_profile_is_placed_and_predicted_with_less_certainty():
     [
         ({"algorithm": "muzero"}, "algorithm: should be 'a2c'"),
         ({"environment_kind": "doom"}, "environmentKind: should be 'classic'"),
-        ({"algorithm": "impala"}, "hidden: missing; batch: missing; updatesPerStep: missing"),
         ({"environments": 0}, "environments: should be greater than or equal to 1"),
         ({"algorithm": "ppo", "batch": 0}, "batch: should be greater than or equal to 1"),
         ({"updates_per_step": float("nan")}, "updatesPerStep: should be a finite number"),
@@ -123,3 +124,22 @@ def test_the_command_writes_what_the_function_gives_and_keeps_the_file_on_bad_in
     done = rlsched(*args, "--hidden", "wide")
     assert (done.returncode, "--hidden: expected sizes" in done.stderr) == (2, True)
     assert read_profiles(output)[0].spec == spec("ppo", hidden=[128, 128], threads=2)
+
+
+@pytest.mark.parametrize("algorithm", get_args(Algorithm))
+def test_every_algorithm_has_defaults(algorithm):
+    assert 10 < spec(algorithm).steps_per_s < 1e6
+
+
+@pytest.mark.parametrize(
+    ("alias", "name"),
+    [("SB3", "stable-baselines3"), ("stable_baselines3", "stable-baselines3"), ("ray.rllib", "rllib")],
+)
+def test_a_frameworks_other_names_give_the_same_estimate(alias, name):
+    assert spec("ppo", framework=alias) == spec("ppo", framework=name)
+
+
+@pytest.mark.parametrize(("hidden", "beyond"), [([64, 64], False), ([4096, 4096], True)])
+def test_a_prediction_for_settings_beyond_the_measured_ones_is_extrapolated(hidden, beyond):
+    job = estimate_profile("j", algorithm="ppo", environment_kind="mujoco", hidden=hidden)
+    assert predict([job] * 3, 2)[0].extrapolated == beyond

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rlsched.predictor import Model, evaluate, predict, train
 from rlsched.predictor.calibration import calibrate
 from rlsched.predictor.corpus import JobRecord, Member, extend_corpus
-from rlsched.predictor.dataset import gpu_rows
+from rlsched.predictor.dataset import gpu_rows, learnable, read_runs
 from rlsched.predictor.gpu import shipped_gpu_model
 from rlsched.predictor.mix import Mix, Tenant, Traits, short_name
 from rlsched.predictor.model import Estimator
@@ -105,6 +105,13 @@ def test_a_users_pairs_refine_the_gpu_model_and_travel_in_the_model_file(tmp_pat
     assert errors["model"] < errors["shipped_model"] / 2
     with pytest.raises(InputError, match="no measured job that the model was not trained on"):
         evaluate(corpus, model=model)
+
+
+def test_too_few_pairs_do_not_stand_in_the_way_of_the_groups_on_cpus(tmp_path):
+    pairs = read_runs([corpus_of_pairs(tmp_path / "c", [on_gpu(0.5, name) for name in "ab"], 0.5)])
+    with pytest.warns(UserWarning, match="the pairs on a GPU are left out: too little to learn from"):
+        data, rows = learnable([*pairs, *shipped_corpus().runs[:20]])
+    assert (data.group_count, rows) == (20, [])
 
 
 @pytest.mark.parametrize("use", [train, evaluate])

@@ -42,3 +42,10 @@ def test_few_jobs_are_in_memory_at_once_yet_each_meets_many_others():
         own = [group for group in groups if name in group]
         assert 30 < len(own) < 90
         assert len(set().union(*own)) > 20
+
+
+@given(st.integers(3, 50), st.sampled_from([1, 2, 4, 16, 64]), st.integers(0, 5))
+def test_on_any_size_of_node_each_job_is_absent_from_many_groups(count, cpus, seed):
+    groups = [{seat.job for seat in trial.seats} for trial in plan_trials(NAMES[:count], cpus, 60, seed)]
+    for name in NAMES[:count]:
+        assert sum(name not in group for group in groups) > len(groups) / 4

@@ -61,6 +61,15 @@ def test_a_model_is_never_judged_on_its_own_jobs_even_if_they_are_renamed(tmp_pa
         evaluate(tmp_path / "c", model=Model.load())
 
 
+def test_a_job_under_two_names_is_one_job_and_a_group_given_twice_is_one_group(tmp_path):
+    path = corpus_with(tmp_path, lambda groups: groups[:20])
+    (tmp_path / "renamed").write_text(path.read_text().replace('"ppo-', '"renamed-ppo-'))
+    with pytest.warns(UserWarning, match="has the command of ppo-|20 groups are copies") as caught:
+        both = read_runs([path, tmp_path / "renamed"])
+    assert len(caught) == 2
+    assert [run.group for run in both] == [run.group for run in read_runs([path])]
+
+
 def test_a_left_out_job_appears_in_no_training_group_and_every_row_is_tested_once():
     data = Dataset.of(shipped_corpus().runs)
     times_tested = np.zeros(len(data.job), dtype=int)
@@ -104,6 +113,8 @@ def changing_members(**fields):
         (changing_members(job="td3-halfcheetah"), "too little to learn from: 1 jobs in 20 groups"),
         (changing_members(retention=float("nan")), r"line \d+: members\[0\].retention: "),
         (changing_members(soloStepsPerS=0), r"line \d+: members\[0\].soloStepsPerS: "),
+        (changing_members(retention=0), "the median retention is 0,"),
+        (changing_members(retention=50), "the median retention is 50,"),
         (lambda groups: [g | {"cpus": 64} for g in groups[:40]], "more busy threads than cores"),
     ],
 )
@@ -113,7 +124,8 @@ def test_a_corpus_that_cannot_teach_is_refused_with_the_cause(tmp_path, use, cha
 
 
 def test_a_corpus_too_small_alone_can_be_added_to_the_shipped_one(tmp_path):
-    model = train(corpus_with(tmp_path, lambda groups: groups[:3]), with_shipped=True)
+    path = corpus_with(tmp_path, lambda groups: changing_members(retention=0.5)(groups[:3]))
+    model = train(path, with_shipped=True)
     assert Estimator(model).cpu.metadata.groups == len(shipped_corpus().runs) + 3
 
 

@@ -1,6 +1,7 @@
 """Gangs and their traffic, in dry runs."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -78,7 +79,14 @@ def test_a_gang_starts_whole_or_not_at_all_by_anyones_keys(labels, annotations, 
     pods = [marked(pod(f"p{index}", cpu=1), labels, annotations) for index in range(3)]
     assert nodes_of(*pods, *others, node("a", 3)) == ["a"] * 3
     assert nodes_of(*pods, *others, node("a", 2)) == [None] * 3
-    assert place(*pods[:2], *others, node("a", 3))[0].reasons[0] == "the gang g waits for all 3 of its pods"
+    reason = place(*pods[:2], *others, node("a", 3))[0].reasons[0]
+    assert re.fullmatch(r"the gang (\w+/)?g waits for all 3 of its pods", reason)
+
+
+def test_namesakes_under_two_operators_are_two_gangs():
+    keys = ("ray.io/cluster", "training.kubeflow.org/job-name")
+    pods = [marked(pod(f"p{at}"), {key: "g", "rlsched.io/gang-size": "2"}) for at, key in enumerate(keys)]
+    assert nodes_of(*pods, node("a")) == [None, None]
 
 
 @given(
@@ -119,6 +127,32 @@ def test_members_with_one_host_port_keep_apart():
     assert nodes_of(*members, node("a", 64), node("b", 1)) == ["a", "b"]
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_learner_that_repels_its_actors_gets_a_node_without_them(order):
+    term = {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchLabels": {"rlsched.io/role": "actor"}},
+    }
+    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    learner = in_gang(pod("learner", affinity=affinity), "g", 3, "learner")
+    members = [learner, *(in_gang(pod(name), "g", 3, "actor") for name in "xy")][::order]
+    assert nodes_of(*members, node("a", 64)) == [None] * 3
+    of_learner, *of_actors = nodes_of(*members, node("a", 64), node("b", 64))[::order]
+    assert {of_learner, *of_actors} == {"a", "b"}
+    assert of_learner not in of_actors
+
+
+def test_a_dry_run_counts_members_that_have_succeeded():
+    running, done, replacement = (
+        in_gang(pod(name, on=on, schedulerName="rlsched"), "g", 3)
+        for name, on in zip("xyz", ("a", "a", None), strict=True)
+    )
+    assert nodes_of(replacement, cluster=[node("a"), running]) == [None]
+    assert nodes_of(replacement, cluster=[node("a"), running, done | {"status": {"phase": "Succeeded"}}]) == [
+        "a"
+    ]
+
+
 @pytest.mark.parametrize("size", ["0", "-1", "2.5", "three", "", "2001", "\N{ARABIC-INDIC DIGIT THREE}"])
 def test_a_broken_size_is_named(size):
     with pytest.raises(InputError, match=r"rlsched.io/gang-size: expected a whole number of pods"):
@@ -140,6 +174,23 @@ def test_the_cost_of_a_link_shows_in_the_score_and_an_operator_can_set_its_rate(
     slow, fast = (write(tmp_path / str(rate), {"linkGbps": {"betweenZones": rate}}) for rate in (0.9, 100))
     assert nodes_of(*objects, settings=slow) == [None, None]
     assert place(*objects, settings=fast)[1].score["communication"] > -0.12
+
+
+def test_time_on_a_link_lowers_the_retention_and_may_not_take_it_below_the_floor():
+    talker, learner, actor = job("j", 1, 1)
+    cluster = [at("a1x", 1), at("b1x", 1)]
+    assert [each.retention for each in place(talker, learner, actor, *cluster)] == [0.6667] * 2
+    refused = place(
+        talker, learner, marked(actor, annotations={"rlsched.io/min-retention": "0.7"}), *cluster
+    )[0]
+    assert refused.node is None
+    assert "traffic above its floor of 0.7" in refused.reasons[0]
+
+
+def test_traffic_with_no_roles_is_said_not_to_count():
+    talker, *members = job("j", 1, 1)
+    del members[0]["metadata"]["labels"]["rlsched.io/role"]
+    assert "its traffic is not counted" in " ".join(place(talker, *members, node("a"))[0].reasons)
 
 
 def test_traffic_that_is_already_on_a_link_counts():
@@ -197,6 +248,21 @@ def test_an_operators_object_is_one_gang_of_its_pods(kind, spec):
     assert nodes_of(body, node("a", 4)) == [None] * 5
     assert Counter(nodes_of(body, body, node("a", 9))) == {"a": 5, None: 5}
     assert 'needs the label rlsched.io/gang-size: "5"' in place(body, node("a", 5))[0].reasons[-1]
+
+
+def test_jobs_that_start_in_order_are_told_to_name_a_gang_each():
+    spec = {"replicatedJobs": JOBS, "startupPolicy": {"startupPolicyOrder": "InOrder"}}
+    placed = place({"kind": "JobSet", "metadata": {"name": "j"}, "spec": spec}, node("a", 4))
+    assert [each.node for each in placed] == ["a", None, None, None, None]
+    assert 'rlsched.io/gang: j-actors and rlsched.io/gang-size: "4"' in placed[1].reasons[-1]
+
+
+def test_a_pod_groups_size_counts_before_the_number_of_replicas():
+    template = TEMPLATE | {"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}}
+    spec = {"pytorchReplicaSpecs": {"Worker": {"replicas": 4, "template": template}}}
+    body = {"kind": "PyTorchJob", "metadata": {"name": "j"}, "spec": spec}
+    assert nodes_of(body, node("a", 2)) == [None] * 4
+    assert nodes_of(body, pod_group("scheduling.x-k8s.io/v1alpha1", "g", 2), node("a", 2)).count("a") == 2
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)

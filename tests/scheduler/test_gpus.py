@@ -87,3 +87,8 @@ def test_a_gpu_of_unknown_memory_takes_one_pod_that_declares_some_and_says_so(la
 def test_a_wish_for_a_gpu_without_a_request_gets_a_note(annotation):
     new = marked(pod("p"), annotations={annotation: "0.5"})
     assert f"{annotation} has no effect" in placed(new, node("a")).reasons[-1]
+
+
+def test_a_refusal_names_the_resident_that_claims_the_most():
+    cluster = [gpu_node("a", replicas=4), gpu_pod("typo", "100Ti", on="a"), gpu_pod("modest", "1Gi", on="a")]
+    assert "default/typo counts as 104,857,600 MiB" in place(gpu_pod("new"), cluster=cluster)[0].reasons[1]

@@ -295,3 +295,12 @@ def test_a_job_avoids_an_empty_node_that_is_too_small_to_feed_it_unless_its_limi
     assert placed(pod("p", "busy"), *nodes).node == "small"
     limited = pod("p", "spinning", containers=[container(limits={"cpu": "500m"})])
     assert placed(limited, *nodes).node == "small"
+
+
+def test_a_broken_profile_in_a_cluster_file_affects_only_the_pods_that_name_it():
+    broken = profile("broken", like="busy")
+    del broken["spec"]["cpu"]
+    with pytest.warns(UserWarning, match="spec.cpu: missing"):
+        placed = place(pod("p", "busy"), pod("q", "broken"), cluster=[node("a", 8), profile("busy"), broken])
+    assert [each.basis for each in placed] == ["measured", "requests"]
+    assert "cannot be used (spec.cpu: missing)" in placed[1].reasons[-1]

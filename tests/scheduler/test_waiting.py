@@ -101,6 +101,26 @@ def test_a_member_that_succeeded_still_counts_for_a_replacement(world):
     assert world.filter(world.add("replacement", 1, gang_name="g", gang_size=3))
 
 
+def test_pods_that_succeeded_in_an_earlier_run_do_not_let_a_gang_start_in_part(world):
+    for index in range(3):
+        world.add(f"old{index}", 2, gang_name="g", gang_size=3, node_name="a", finished=True, owner_uid="old")
+    first, second, third = world.gang("g", 3, 2, owner_uid="new")
+    other = "a" if world.run(first) == "b" else "b"
+    world.add("stranger", 4, node_name=other)
+    assert (world.filter(second), world.filter(third)) == ([], [])
+    world.wait(1), world.wait(Settings().gang_timeout_s)
+    assert world.count("incomplete_gangs") == 1
+
+
+@pytest.mark.parametrize(("owner", "starts"), [("job", True), ("another", False), ("", False)])
+def test_a_retry_whose_fellows_have_all_succeeded_starts_alone(world, owner, starts):
+    for name in "xy":
+        world.add(
+            name, 1, gang_name="g", gang_size=3, node_name="a", finished=True, owner_uid=owner and "job"
+        )
+    assert bool(world.filter(world.add("retry", 1, gang_name="g", gang_size=3, owner_uid=owner))) == starts
+
+
 def test_after_a_restart_a_half_bound_gang_gets_its_room_before_anyone_else(world):
     world.add("g0", 4, gang_name="g", gang_size=2, node_name="a")
     rest = world.add("g1", 4, gang_name="g", gang_size=2)
@@ -147,6 +167,18 @@ def test_a_pod_that_no_drained_node_would_take_reserves_nothing_and_blocks_nobod
     assert [(notice.pod[1], notice.reason) for notice in world.ledger.notices.unsent] == [
         ("large", "NodesReserved")
     ]
+
+
+def test_a_reservation_ends_when_its_owner_has_room_and_does_not_come(world):
+    resident, _ = world.add("x", 1, node_name="a"), world.add("y", 4, node_name="b")
+    world.add("lacks-a-volume", 4)
+    for seconds in (WAIT_S + 1, 40, 40, 40):
+        world.wait(seconds)
+        assert world.count("reserved_nodes") == 1
+    world.delete(resident)
+    world.wait(40)
+    assert world.filter(world.add("small", 1)) == []
+    assert (world.wait(40), world.count("reserved_nodes")) == (["small"], 0)
 
 
 def test_one_waiter_reserves_at_a_time_and_its_turn_expires(world):

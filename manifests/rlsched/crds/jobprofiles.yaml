@@ -130,6 +130,7 @@ spec:
                 properties:
                   lowStepsPerS: {type: number, minimum: 0, exclusiveMinimum: true, maximum: 1.0e+18}
                   highStepsPerS: {type: number, minimum: 0, exclusiveMinimum: true, maximum: 1.0e+18}
+                  extrapolated: {type: boolean}
                   warnings:
                     type: array
                     items: {type: string}

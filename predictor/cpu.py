@@ -49,7 +49,7 @@ def corrected_prior(table: Table, log_factor: Floats, calm_loss: float) -> Float
 
 def spread_inputs(table: Table, retention: Floats) -> Floats:
     """What makes a prediction hard."""
-    kind = (table["duty"], table["has_pool"], table["has_workers"], table.contention)
+    kind = (table.duty, table["has_pool"], table["has_workers"], table.contention)
     understated = table.stops_spinning * np.sqrt(np.maximum(0, table.prior - retention))
     return np.array([np.ones_like(retention), retention, retention**2, understated, *kind]).T
 

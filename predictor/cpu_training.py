@@ -27,7 +27,6 @@ _PARAMETERS = {
     "nthread": 1,
 }
 _HIDDEN_WEIGHT = 0.2
-_MEASURED = ("duty", "parallelism", *OPTIONAL_FEATURES)
 _BLUR = 0.06
 
 
@@ -84,7 +83,7 @@ def _boost(table: Table, measured: Floats, settings: Settings) -> xgboost.Booste
     for name, share in OPTIONAL_FEATURES.items():
         hidden[chance < share, FEATURES.index(name)] = np.nan
     # All of a job's rows share one profile, by whose exact figures the trees could learn the job by heart.
-    for name in _MEASURED:
+    for name in OPTIONAL_FEATURES:
         blurred[:, FEATURES.index(name)] *= rng.normal(1, _BLUR, len(measured))
     # Trees that must fall with load could follow a pool that stops spinning only by flattering all others.
     weight = 10 * np.outer([1, _HIDDEN_WEIGHT], table.contention * ~table.stops_spinning).ravel()

@@ -26,9 +26,7 @@ LOAD_FEATURES = (
 )
 PROBE_FEATURES = ("light_retention", "light_cpu_retention", "heavy_retention", "heavy_cpu_retention")
 JOB_FEATURES = (
-    "duty",  # the share of the time for which each of its threads could run
-    "parallelism",  # its cores, up to two
-    "allowance",  # the share of those that its CPU limit allows
+    "allowance",  # the share of its cores that its CPU limit allows
     "has_pool",
     "passive",
     "has_workers",
@@ -52,6 +50,7 @@ class Table:
     queueing_prior: Floats  # lower for a job that sleeps, which must wait its turn whenever it wakes
     occupancy: Floats  # how much of what the job leaves free its neighbours use
     cpus: Floats
+    duty: Floats  # the share of the time for which each of its threads could run
     as_profiled: Mask
     beside_unmeasured: Mask
     # OpenMP stops spinning when its pool is larger than the node, so there one core fewer does help.
@@ -108,8 +107,6 @@ def describe(batch: Batch, demand: Demand) -> Table:
         "neighbour_cores": exposure * neighbour_cores / cpus,
         "neighbour_threads": np.minimum(4, exposure * batch.others(runnable) / cpus),
         "steady_neighbours": exposure * batch.others(demand.cores * duty**2 / demand.threads) / cpus,
-        "duty": demand.runnable / demand.threads,
-        "parallelism": np.minimum(2, demand.unconfined_cores),
         "allowance": np.minimum(1, batch["limit_cores"] / demand.unconfined_cores),
         "has_pool": demand.pool > 1,
         "has_workers": batch["processes"] > 1,
@@ -126,6 +123,7 @@ def describe(batch: Batch, demand: Demand) -> Table:
         queueing_prior=np.minimum(prior, 1 / (1 - working + working * stretch)),
         occupancy=np.minimum(1, neighbour_cores / np.maximum(cpus - demand.cores, 0.1)),
         cpus=cpus,
+        duty=demand.runnable / demand.threads,
         as_profiled=(demand.pool == batch["pool"]) & (batch["unfamiliar"] == 0),
         beside_unmeasured=batch.others(unmeasured * demand.cores) > 0.25 * neighbour_cores + 1e-6,
         stops_spinning=may_spin & (demand.pool > np.ceil(cpus)),

@@ -21,7 +21,7 @@ from .model import Estimator, Model
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_AMOUNTS = ("prior", "queueing_prior", "occupancy", "cpus")
+_AMOUNTS = ("prior", "queueing_prior", "occupancy", "cpus", "duty")
 _FLAGS = ("as_profiled", "beside_unmeasured", "stops_spinning")
 _CONTEXT = _AMOUNTS + _FLAGS
 

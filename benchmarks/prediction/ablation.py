@@ -1,7 +1,9 @@
 """What each group of features buys: take away those that the model has, and add those that it lacks."""
 
 import math
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -9,9 +11,9 @@ from tables import Rows
 
 from rlsched.predictor.config import OFF_POLICY, JobConfig
 from rlsched.predictor.corpus import Corpus, JobRecord
+from rlsched.predictor.cpu_training import fit_cpu
 from rlsched.predictor.dataset import Dataset, splits
-from rlsched.predictor.evaluation import estimate_left_out
-from rlsched.predictor.features import FEATURES, PROBE_FEATURES
+from rlsched.predictor.features import FEATURES, OPTIONAL_FEATURES, PROBE_FEATURES
 from rlsched.predictor.mix import Floats
 
 _FOLDS = 12
@@ -19,7 +21,6 @@ _TAKEN_AWAY = {
     "the probes": ("efficiency", *PROBE_FEATURES),
     "limits and weights": ("allowance", "shortfall_at_limit", "shortfall_by_weight"),
     "the neighbours' totals": ("neighbour_cores", "neighbour_threads", "steady_neighbours"),
-    "its threads' duty and cores": ("duty", "parallelism"),
     "its thread pool": ("has_pool", "passive"),
     "how tightly its processes wait on each other": ("has_workers", "log_switches"),
 }
@@ -36,24 +37,39 @@ def table(corpus: Corpus) -> Rows:
     folds = list(splits(data.job, data.group, _FOLDS))
 
     def errors(features: Floats) -> Floats:
-        estimate = estimate_left_out(replace(data, table=replace(data.table, features=features)), folds)
-        return np.abs(estimate.retention - data.measured)
+        """Each row's error with its whole profile, and with no probes or switch counts."""
+        table, bare = replace(data.table, features=features), features.copy()
+        bare[:, [FEATURES.index(name) for name in OPTIONAL_FEATURES]] = np.nan
+        estimates = np.zeros((2, len(features)))
+        for trained, tested in folds:
+            model = fit_cpu(replace(data, table=table).take(trained))
+            for estimate, rows in zip(estimates, (table, replace(table, features=bare)), strict=True):
+                estimate[tested] = model.estimate(rows.take(tested)).retention
+        return np.abs(estimates - data.measured)
 
-    def row(name: str, features: Floats) -> list[str]:
-        change = errors(features) - whole
+    def cell(change: Floats) -> str:
         by_job = np.array([(change - change.mean())[data.job == job].sum() for job in data.jobs])
-        standard_error = math.sqrt(by_job @ by_job) / len(change)
-        return [name, f"{(whole + change).mean():.4f}", f"{change.mean():+.4f} ± {standard_error:.4f}"]
+        return f"{change.mean():+.4f} ± {math.sqrt(by_job @ by_job) / len(change):.4f}"
 
     features = data.table.features
-    whole = errors(features)
-    rows = [["features", "error", "change"], ["the model's", f"{whole.mean():.4f}", ""]]
-    for name, members in _TAKEN_AWAY.items():
-        rows.append(row(f"without {name}", np.where(np.isin(FEATURES, members), 1, features)))
     records = [corpus.described.get(job) or corpus.jobs[job] for job in data.job]
-    added = {
+    settings = {
         name: np.array([read(r, r.config) if r.config else None for r in records], dtype=float)
         for name, read in _ADDED.items()
     }
-    rows += [row(f"with {name}", np.column_stack([features, column])) for name, column in added.items()]
-    return [*rows, row("with all four of those", np.column_stack([features, *added.values()]))]
+    variants = {
+        **{
+            f"without {name}": np.where(np.isin(FEATURES, away), 1, features)
+            for name, away in _TAKEN_AWAY.items()
+        },
+        "with its threads' duty": np.column_stack([features, data.table.duty]),
+        **{f"with {name}": np.column_stack([features, column]) for name, column in settings.items()},
+        "with all four of those": np.column_stack([features, *settings.values()]),
+    }
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        whole, *others = pool.map(errors, [features, *variants.values()])
+    return [
+        ["features", "whole profiles", "no probes or switch counts"],
+        ["the model's error", *(f"{error:.4f}" for error in whole.mean(axis=1))],
+        *([name, *map(cell, error - whole)] for name, error in zip(variants, others, strict=True)),
+    ]

@@ -24,7 +24,8 @@ def call(connection: HTTPConnection, path: str, body: bytes) -> tuple[Json, floa
     began = time.perf_counter()
     connection.request("POST", path, body, {"Content-Type": "application/json"})
     reply = connection.getresponse().read()
-    return orjson.loads(reply), time.perf_counter() - began
+    seconds = time.perf_counter() - began
+    return orjson.loads(reply), seconds
 
 
 def peak_megabytes(pid: int) -> float:
@@ -56,9 +57,12 @@ def main() -> None:
                 _, parsing = call(theirs, "/parse", request)
                 reply, filtering = call(ours, "/extender/filter", request)
                 seconds.append((filtering, parsing))
-                bind = {"PodName": metadata["name"], "PodUID": metadata["uid"], "Node": reply["NodeNames"][0]}
-                assert not call(ours, "/extender/bind", orjson.dumps(bind))[0]["Error"]
+                assert not reply["Error"]
+                for node in reply["NodeNames"]:
+                    bind = {"PodName": metadata["name"], "PodUID": metadata["uid"], "Node": node}
+                    assert not call(ours, "/extender/bind", orjson.dumps(bind))[0]["Error"]
             assert metric(service, "pods") > args.residents
+            print(f"{metric(service, 'waiting_pods'):.0f} pods found no node")
             print(f"peak resident memory {peak_megabytes(service.process.pid):.0f} MB")
     for name, percentile in (("median", 50), ("99th percentile", 99)):
         filtering, parsing = 1e3 * np.percentile(seconds[_WARM_UP:], percentile, axis=0)

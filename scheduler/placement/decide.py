@@ -50,7 +50,7 @@ def _rank(pod: Pod, cluster: Cluster, foresight: Foresight, sieve: Sieve, steeri
 
     passed: dict[int, Outlook] = {}
     notes = list(pod_notes(pod, cluster))
-    for rows in _batches(pod, cluster, scorer, sieve, wanted):
+    for rows in _batches(pod, cluster, foresight, scorer, sieve, wanted):
         outlooks = _foresee(pod, cluster, foresight, rows)
         _reject_interference(outlooks, sieve)
         notes += {outlook.fallback for outlook in outlooks.values() if outlook.fallback} - set(notes)
@@ -96,13 +96,15 @@ def _keeps_off_gpus(pod: Pod) -> bool:
     return pod.role == "actor" and not pod.wants_gpu
 
 
-def _batches(pod: Pod, cluster: Cluster, scorer: Scorer, sieve: Sieve, wanted: int) -> Iterator[list[int]]:
+def _batches(
+    pod: Pod, cluster: Cluster, foresight: Foresight, scorer: Scorer, sieve: Sieve, wanted: int
+) -> Iterator[list[int]]:
     has_gpu = sieve.table.has_gpu
     tiers: list[Mask] = (
         [sieve.left & ~has_gpu, sieve.left & has_gpu] if _keeps_off_gpus(pod) else [sieve.left]
     )
     for tier in tiers:
-        yield from filter(None, shortlists(pod, cluster, scorer, tier.copy(), wanted))
+        yield from filter(None, shortlists(pod, cluster, foresight, scorer, sieve, tier.copy(), wanted))
 
 
 def _foresee(pod: Pod, cluster: Cluster, foresight: Foresight, rows: list[int]) -> dict[int, Outlook]:

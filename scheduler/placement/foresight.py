@@ -14,6 +14,7 @@ from .occupant import Occupant
 from .site import Site
 
 _REMEMBERED = 30_000
+_REMEMBERED_NEWCOMERS = 64
 Case = tuple[Site, Occupant]
 
 
@@ -36,6 +37,7 @@ class Foresight:
         self.predictor = predictor
         self._outlooks: LRUCache[tuple[float, bytes], Outlook] = LRUCache(_REMEMBERED)
         self._as_it_is: LRUCache[float, Sequence[float]] = LRUCache(_REMEMBERED)
+        self._beside_busiest: LRUCache[bytes, dict[float, float]] = LRUCache(_REMEMBERED_NEWCOMERS)
         self._gpus = GpuSharing(predictor)
 
     def foresee(self, cases: Sequence[Case]) -> list[Outlook]:
@@ -48,6 +50,23 @@ class Foresight:
                 if outlook.fallback is None:
                     self._outlooks[key] = outlook
         return [outlooks[key] for key in keys]
+
+    def beside_busiest(self, sites: Sequence[Site], newcomer: Occupant) -> list[float]:
+        """The newcomer's retention on each node if the busiest resident were its only neighbour."""
+        known, failures = self._beside_busiest.pop(newcomer.key, {}), self.predictor.failures
+        if len(known) > _REMEMBERED // 10:
+            known = {}
+        if new := [site for site in sites if site.figures.busiest_state not in known]:
+            forecast = self.predictor.predict_mixes(
+                [
+                    Mix(s.node.cpus, (newcomer.tenant, s.busiest.tenant) if s.busiest else (newcomer.tenant,))
+                    for s in new
+                ]
+            )
+            known |= {site.figures.busiest_state: forecast.retentions(at)[0] for at, site in enumerate(new)}
+        if self.predictor.failures == failures:
+            self._beside_busiest[newcomer.key] = known
+        return [known[site.figures.busiest_state] for site in sites]
 
     def _predict(self, cases: Sequence[Case]) -> list[Outlook]:
         failures = self.predictor.failures

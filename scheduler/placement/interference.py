@@ -17,6 +17,10 @@ class Objection(NamedTuple):
     resident: int | None = None  # the one of whom `detail` speaks
 
 
+def below_floor(newcomer: Occupant) -> str:
+    return f"the pod's retention would be below its floor of {newcomer.floor:g}"
+
+
 def find_objection(
     newcomer: Occupant,
     retention: float,
@@ -29,8 +33,7 @@ def find_objection(
     if not workloads:  # the pod can do no better than a node to itself
         return None
     if retention < newcomer.floor:
-        rule = f"the pod's retention would be below its floor of {newcomer.floor:g}"
-        return Objection(rule, f"it would keep {retention:.2f}")
+        return Objection(below_floor(newcomer), f"it would keep {retention:.2f}")
     for at in workloads:
         floor, was, will_be = residents[at].floor, before[at], after[at]
         if will_be < floor and (was >= floor or was - will_be > TOLERATED_LOSS):

@@ -7,33 +7,52 @@ import numpy as np
 from rlsched.predictor.mix import Floats, Mask
 
 from .cluster import Cluster
+from .foresight import Foresight
+from .interference import below_floor
 from .occupant import footprint
+from .outcome import Sieve
 from .score import Scorer
 from .site import queued_for_each_core
-from .table import Rows
 from .values import GPU, SHARED_GPU, Pod
 
 EXHAUSTIVE_UP_TO = 64  # nodes that fit
 _FIRST_STATES = 8
 _SECOND_NODES = 128
+_MODEL_NOISE = 0.01  # by which one more neighbour may seem to help
 _CACHE_LOSS = 0.05  # roughly what a job loses on a full node where no thread queues
 
 
-def shortlists(pod: Pod, cluster: Cluster, scorer: Scorer, fitting: Mask, alike: int) -> Iterator[list[int]]:
-    """Every fitting node, in batches, the most promising first. `alike` of the first may be in one state."""
-    if np.count_nonzero(fitting) <= EXHAUSTIVE_UP_TO:
-        yield np.flatnonzero(fitting).tolist()
+def shortlists(
+    pod: Pod, cluster: Cluster, foresight: Foresight, scorer: Scorer, sieve: Sieve, among: Mask, alike: int
+) -> Iterator[list[int]]:
+    """The nodes that may pass, in batches, the most promising first. `alike` of the first may be alike."""
+    if np.count_nonzero(among) <= EXHAUSTIVE_UP_TO:
+        yield np.flatnonzero(among).tolist()
         return
-    promise = np.where(fitting, _promise(pod, cluster, scorer), -np.inf)
+    promise = np.where(among, _promise(pod, cluster, scorer), -np.inf)
     states, untried, first = cluster.table["state"], promise.copy(), list[int]()
     while len(first) < _FIRST_STATES and untried[row := int(untried.argmax())] > -np.inf:
         first.append(row)
         untried[row if len(first) < alike else states == states[row]] = -np.inf
     yield first
-    promise[first] = -np.inf
-    rest: Rows = np.argsort(-promise, kind="stable")[: np.count_nonzero(fitting) - len(first)]
+    _reject_hopeless(pod, cluster, foresight, sieve, among)
+    rest = np.flatnonzero(among & sieve.left)
+    rest = rest[np.argsort(-promise[rest], kind="stable")]
     yield rest[:_SECOND_NODES].tolist()
     yield rest[_SECOND_NODES:].tolist()
+
+
+def _reject_hopeless(pod: Pod, cluster: Cluster, foresight: Foresight, sieve: Sieve, among: Mask) -> None:
+    """More neighbours never help, and far fewer nodes differ in their busiest resident than in them all."""
+    table = cluster.table
+    newcomer = cluster.occupant(pod, table.nodes[0])
+    rows = np.flatnonzero(among & sieve.left & (table["jobs"] > 0))
+    _, firsts, codes = np.unique(table["busiest_state"][rows], return_index=True, return_inverse=True)
+    at_most = np.ones(len(table))
+    sites = [table.sites[row] for row in rows[firsts].tolist()]
+    at_most[rows] = _MODEL_NOISE + np.array(foresight.beside_busiest(sites, newcomer))[codes]
+    rule = below_floor(newcomer)
+    sieve.reject(at_most < newcomer.floor, rule, lambda row: f"it would keep at most {at_most[row]:.2f}")
 
 
 def _promise(pod: Pod, cluster: Cluster, scorer: Scorer) -> Floats:

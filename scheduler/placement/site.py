@@ -25,6 +25,7 @@ class Figures(NamedTuple):
     """What the filters that look at all nodes at once need to know of one."""
 
     state: float  # equal for nodes on which every prediction is equal
+    busiest_state: float  # the same, if each had only its busiest resident
     memory_bytes: float
     gpu_room_bytes: float
     gpu_claims: float
@@ -38,7 +39,7 @@ class Figures(NamedTuple):
 
 
 class Site:
-    __slots__ = ("figures", "node", "reading", "requested", "residents")
+    __slots__ = ("busiest", "figures", "node", "reading", "requested", "residents")
 
     def __init__(self, node: Node, residents: Iterable[Resident], reading: Reading | None) -> None:
         self.node, self.reading = node, reading
@@ -51,7 +52,8 @@ class Site:
 
         requested: Counter[str] = Counter()
         memory_bytes = gpu_claims = millicores = 0
-        cores = runnable = spinning = jobs = 0.0
+        cores = runnable = spinning = jobs = most_cores = 0.0
+        self.busiest: Occupant | None = None
         for pod, occupant, pod_memory_bytes, _ in self.residents:
             if pod:
                 requested["pods"] += 1
@@ -59,6 +61,8 @@ class Site:
                     requested[resource] += amount
                 millicores += pod.requests.get("cpu") or NOMINAL_MILLICORES
             asked = footprint(occupant, node.cpus)
+            if asked.cores > most_cores:
+                most_cores, self.busiest = asked.cores, occupant
             cores += asked.cores
             runnable += asked.runnable
             spinning += asked.spinning * occupant.weight
@@ -68,9 +72,17 @@ class Site:
         self.requested = requested
         # 52 bits, which a float holds exactly.
         state = hash((node.cpus, node.gpus, *(resident.occupant.key for resident in self.residents))) >> 12
+        busiest_state = hash((node.cpus, self.busiest and self.busiest.key)) >> 12
         load = (cores, runnable, queued_for_each_core(cores, runnable, node.cpus), spinning, jobs)
         self.figures = Figures(
-            state, memory_bytes, self.gpu_room_bytes(1), gpu_claims, millicores, *load, reading is not None
+            state,
+            busiest_state,
+            memory_bytes,
+            self.gpu_room_bytes(1),
+            gpu_claims,
+            millicores,
+            *load,
+            reading is not None,
         )
 
     def gpu_company(self, claims: int) -> int:

@@ -1,6 +1,7 @@
 """What jobs keep of their speed when they share CPUs: the fair-share prior, times a learned factor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -16,6 +17,7 @@ from .model_file import Versioned
 _WIDENING = 1.3  # for each of: an extrapolation, a missing feature, a neighbour that was never measured
 _LEAST_TRUST = 0.5
 _USUAL_EFFICIENCY = 0.8
+_SLACK = 0.1  # of a feature's range, by which it may lie outside
 
 
 class CpuMetadata(Versioned):
@@ -34,17 +36,24 @@ class CpuMetadata(Versioned):
 def starting_point(table: Table) -> Floats:
     """What the trees scale. They can only fall with load, so it must fall more slowly than any job does."""
     share = np.sqrt(np.minimum(table.prior, 1 - table["shortfall"]) * table.queueing_prior)
-    efficiency = np.nan_to_num(table["efficiency"], nan=_USUAL_EFFICIENCY).clip(0.05, 1)
+    efficiency = np.where(
+        np.isnan(known := table["efficiency"]), _USUAL_EFFICIENCY, np.maximum(0.05, np.minimum(1, known))
+    )
     start: Floats = share / np.maximum(share, 0.1) ** 0.2 * np.sqrt(efficiency)
     return start
 
 
 def corrected_prior(table: Table, log_factor: Floats, calm_loss: float) -> Floats:
-    calm = 1 - calm_loss * table.occupancy  # jobs that never queue still share caches and memory
+    calm = _calm(table, calm_loss)
     learned = np.minimum(calm, starting_point(table) * np.exp(log_factor))
     contention = table.contention
     retention: Floats = contention * learned + (1 - contention) * calm * table.prior
     return retention
+
+
+def _calm(table: Table, calm_loss: float) -> Floats:
+    """Jobs that never queue still share caches and memory."""
+    return 1 - calm_loss * table.occupancy
 
 
 def spread_inputs(table: Table, retention: Floats) -> Floats:
@@ -66,7 +75,9 @@ class CpuModel:
             log_factor[contended] = self.booster.inplace_predict(
                 table.features[contended], validate_features=False
             )
-        retention = corrected_prior(table, log_factor, metadata.calm_loss)
+            retention = corrected_prior(table, log_factor, metadata.calm_loss)
+        else:
+            retention = _calm(table, metadata.calm_loss) * table.prior
         beyond_load, distance = self._distances(table)
         retention -= np.minimum(1, beyond_load) * np.maximum(0, retention - table.prior)
         trust = np.maximum(_LEAST_TRUST, 1 / (1 + distance))
@@ -87,11 +98,19 @@ class CpuModel:
         prior may only lower their answer, or a further neighbour could raise it.
         """
         metadata = self.metadata
-        lowest, highest = np.array([metadata.lowest]).T, np.array([metadata.highest]).T
-        columns, loads = table.features.T, len(LOAD_FEATURES)
-        above, below = columns - highest, lowest - columns
-        below[:loads] = 0
-        outside = np.fmax(0, np.fmax(above, below) / np.maximum(highest - lowest, 1) - 0.1)
+        (middle, half_range, width), loads = self._ranges, len(LOAD_FEATURES)
+        outside = table.features.T - middle  # in place from here on, since a batch may be large
+        np.abs(outside[loads:], out=outside[loads:])
+        outside -= half_range
+        outside /= width
+        load, job = (
+            np.fmax.reduce(part, initial=_SLACK) - _SLACK for part in (outside[:loads], outside[loads:])
+        )
         nearest_size = table.cpus.clip(metadata.fewest_cpus, metadata.most_cpus)
         doublings = np.abs(np.log2(table.cpus / nearest_size))
-        return outside[:loads].max(axis=0), outside[loads:].max(axis=0) + 0.03 * doublings
+        return load, job + 0.03 * doublings
+
+    @cached_property
+    def _ranges(self) -> tuple[Floats, Floats, Floats]:
+        lowest, highest = np.array([self.metadata.lowest]).T, np.array([self.metadata.highest]).T
+        return (lowest + highest) / 2, (highest - lowest) / 2, np.maximum(highest - lowest, 1)

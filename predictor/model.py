@@ -65,7 +65,8 @@ class Estimator:
         table = describe(batch, demand)
         estimate = self.cpu.estimate(table)
         if (unprofiled := np.isnan(batch["steps_per_s"])).any():
-            estimate.fill(unprofiled, self.cpu.estimate_by_prior(table.take(unprofiled)))
+            for column, by_prior in zip(estimate, self.cpu.estimate_by_prior(table), strict=True):
+                np.copyto(column, by_prior, where=unprofiled)
         if (batch["gpu_index"] >= 0).any():
             estimate = self.gpu.slow_down(batch, estimate)
         return Forecast(batch, estimate, batch["steps_per_s"] * demand.solo_speed)

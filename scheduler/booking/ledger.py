@@ -316,6 +316,8 @@ class Ledger:
             self._holds.doubt(node)
         self._bound[identity] = pod
         self._cluster.seat(pod, node)
+        if held:
+            self._cluster.sum_up()  # now, and not in the next filter
         # A bound pod can no longer start after a newcomer, which may free a GPU, and it counts for its gang.
         if freed := [other for other in held if other != node or pod.wants_gpu]:
             self._waiters.note_change(freed)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from fractions import Fraction
 
-from .quantity import in_scheduler_units
 from .shapes import Container, PodObject, PodSpec, PodStatus, ResourceSpec
 
 
@@ -17,7 +16,11 @@ def effective_requests(pod: PodObject) -> dict[str, int]:
             sidecars += _container_requests(container, pod.status)
         else:
             init_peak |= sidecars + _thousandths(declared_requests(container.resources))
-    total = sum((_container_requests(c, pod.status) for c in spec.containers), sidecars) | init_peak
+    total = sidecars
+    for container in spec.containers:
+        total += _container_requests(container, pod.status)
+    if init_peak:
+        total |= init_peak
 
     if spec.resources:
         for name, amount in _thousandths(declared_requests(spec.resources)).items():
@@ -25,8 +28,9 @@ def effective_requests(pod: PodObject) -> dict[str, int]:
             # A pod-level limit stands in for a missing request only if no container asks for that resource.
             if supported and (name in spec.resources.requests or name not in total):
                 total[name] = amount
-    total += _thousandths(spec.overhead)
-    return {name: in_scheduler_units(name, Fraction(amount, 1000)) for name, amount in total.items()}
+    if spec.overhead:
+        total += _thousandths(spec.overhead)
+    return {name: amount if name == "cpu" else -(-amount // 1000) for name, amount in total.items() if amount}
 
 
 def declared_requests(resources: ResourceSpec | None) -> Mapping[str, Fraction]:

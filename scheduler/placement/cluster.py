@@ -50,15 +50,19 @@ class Cluster:
 
     @property
     def table(self) -> Table:
+        self.sum_up()
+        if self._table is None:
+            self._table = Table(self._sites.values())
+        return self._table
+
+    def sum_up(self) -> None:
+        """Catch up with the changes. That is otherwise left to the next reader of `table`."""
         for name in self._changed:
             if node := self.nodes.get(name):
                 self._sites[name] = site = self._site(node)
                 if self._table is not None:
                     self._table.update(site)
         self._changed.clear()
-        if self._table is None:
-            self._table = Table(self._sites.values())
-        return self._table
 
     # Changes
 

@@ -42,9 +42,10 @@ def added_yield(cluster: Cluster, pods: list[Pod]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1, help="the search was tuned on 0")
     args = parser.parse_args()
-    for node_count, resident_count in ((5000, 50_000), (500, 12_000), (500, 20_000)):
-        rng, ledger = random.Random(0), Ledger(PREDICTOR)
+    for node_count, resident_count in ((5000, 50_000), (500, 12_000), (500, 20_000), (2000, 85_000)):
+        rng, ledger = random.Random(args.seed), Ledger(PREDICTOR)
         nodes = fleet.nodes(node_count, rng)
         objects = [*fleet.profiles(), *nodes, *fleet.residents(nodes, resident_count, rng)]
         load_documents(ledger, [document for body in objects for document in as_documents(body, "fleet")])

@@ -1,12 +1,10 @@
 """The placement function. The extender, REST and `place` all call this one."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from heapq import nsmallest
 
 import numpy as np
-
-from rlsched.predictor.mix import Mask
 
 from .cluster import Cluster
 from .fit import check_fit
@@ -14,7 +12,7 @@ from .foresight import Foresight, Outlook
 from .notes import node_notes, pod_notes
 from .outcome import Decision, Effect, Option, Rejection, Sieve, Steering
 from .score import Scorer
-from .shortlist import shortlists
+from .shortlist import search
 from .values import Pod
 
 MOST_OPTIONS = 3
@@ -48,16 +46,20 @@ def _rank(pod: Pod, cluster: Cluster, foresight: Foresight, sieve: Sieve, steeri
     table, scorer = sieve.table, Scorer(pod, cluster, steering.parts)
     wanted = MOST_OPTIONS if pod.has_soft_preferences else 1
 
-    passed: dict[int, Outlook] = {}
     notes = list(pod_notes(pod, cluster))
-    for rows in _batches(pod, cluster, foresight, scorer, sieve, wanted):
+
+    def examine(rows: list[int]) -> dict[int, Outlook]:
         outlooks = _foresee(pod, cluster, foresight, rows)
         _reject_interference(outlooks, sieve)
-        notes += {outlook.fallback for outlook in outlooks.values() if outlook.fallback} - set(notes)
-        if passed := {row: outlook for row, outlook in outlooks.items() if outlook.objection is None}:
-            break
-    if passed and _keeps_off_gpus(pod) and not table.has_gpu[next(iter(passed))]:
-        sieve.reject(table.has_gpu, "an actor keeps off GPU nodes while others have room")
+        notes.extend({outlook.fallback for outlook in outlooks.values() if outlook.fallback} - set(notes))
+        return {row: outlook for row, outlook in outlooks.items() if outlook.objection is None}
+
+    passed: dict[int, Outlook] = {}
+    if pod.role == "actor" and not pod.wants_gpu:
+        passed = search(pod, cluster, foresight, scorer, sieve, sieve.left & ~table.has_gpu, wanted, examine)
+        if passed:
+            sieve.reject(table.has_gpu, "an actor keeps off GPU nodes while others have room")
+    passed = passed or search(pod, cluster, foresight, scorer, sieve, sieve.left.copy(), wanted, examine)
 
     scores = {row: scorer.total(row, o.prediction.retention, o.cost) for row, o in passed.items()}
     best = nsmallest(wanted, scores, key=lambda row: (-round(scores[row], 9), row))
@@ -90,21 +92,6 @@ def describe_on(pod: Pod, node: str, cluster: Cluster, foresight: Foresight) -> 
     outlook = _foresee(pod, cluster, foresight, [row])[row]
     option = _option(pod, cluster, Scorer(pod, cluster, {}), row, outlook)
     return Decision(pod, (option,), {node: option.score}, (), (*notes, *filter(None, [outlook.fallback])))
-
-
-def _keeps_off_gpus(pod: Pod) -> bool:
-    return pod.role == "actor" and not pod.wants_gpu
-
-
-def _batches(
-    pod: Pod, cluster: Cluster, foresight: Foresight, scorer: Scorer, sieve: Sieve, wanted: int
-) -> Iterator[list[int]]:
-    has_gpu = sieve.table.has_gpu
-    tiers: list[Mask] = (
-        [sieve.left & ~has_gpu, sieve.left & has_gpu] if _keeps_off_gpus(pod) else [sieve.left]
-    )
-    for tier in tiers:
-        yield from filter(None, shortlists(pod, cluster, foresight, scorer, sieve, tier.copy(), wanted))
 
 
 def _foresee(pod: Pod, cluster: Cluster, foresight: Foresight, rows: list[int]) -> dict[int, Outlook]:

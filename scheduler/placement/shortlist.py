@@ -1,13 +1,13 @@
 """Which nodes are worth a prediction. In a large cluster, predicting all would take most of a second."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from rlsched.predictor.mix import Floats, Mask
 
 from .cluster import Cluster
-from .foresight import Foresight
+from .foresight import Foresight, Outlook
 from .interference import below_floor
 from .occupant import footprint
 from .outcome import Sieve
@@ -17,29 +17,53 @@ from .values import GPU, SHARED_GPU, Pod
 
 EXHAUSTIVE_UP_TO = 64  # nodes that fit
 _FIRST_STATES = 8
-_SECOND_NODES = 128
+_SECOND_NODES = 32
+_ENOUGH_PASSED = 64  # nodes, after which a batch with no better one ends the search
+_GOOD_GAIN = 0.9  # in yield. No node gives more than 1, and below this the rough score is a poor guide
 _MODEL_NOISE = 0.01  # by which one more neighbour may seem to help
 _CACHE_LOSS = 0.05  # roughly what a job loses on a full node where no thread queues
 
+Examine = Callable[[list[int]], dict[int, Outlook]]  # predicts these rows, and returns those that pass
 
-def shortlists(
-    pod: Pod, cluster: Cluster, foresight: Foresight, scorer: Scorer, sieve: Sieve, among: Mask, alike: int
-) -> Iterator[list[int]]:
-    """The nodes that may pass, in batches, the most promising first. `alike` of the first may be alike."""
+
+def search(
+    pod: Pod,
+    cluster: Cluster,
+    foresight: Foresight,
+    scorer: Scorer,
+    sieve: Sieve,
+    among: Mask,
+    alike: int,
+    examine: Examine,
+) -> dict[int, Outlook]:
+    """Nodes that pass, if any does. The most promising are examined first; `alike` of them may be alike."""
     if np.count_nonzero(among) <= EXHAUSTIVE_UP_TO:
-        yield np.flatnonzero(among).tolist()
-        return
+        return examine(np.flatnonzero(among).tolist())
     promise = np.where(among, _promise(pod, cluster, scorer), -np.inf)
     states, untried, first = cluster.table["state"], promise.copy(), list[int]()
     while len(first) < _FIRST_STATES and untried[row := int(untried.argmax())] > -np.inf:
         first.append(row)
         untried[row if len(first) < alike else states == states[row]] = -np.inf
-    yield first
-    _reject_hopeless(pod, cluster, foresight, sieve, among)
+    passed = examine(first)
+    if _best_gain(passed) >= _GOOD_GAIN:
+        return passed
+    among[first] = False
+    if not passed:
+        _reject_hopeless(pod, cluster, foresight, sieve, among)
     rest = np.flatnonzero(among & sieve.left)
     rest = rest[np.argsort(-promise[rest], kind="stable")]
-    yield rest[:_SECOND_NODES].tolist()
-    yield rest[_SECOND_NODES:].tolist()
+    size = _SECOND_NODES
+    while len(rest) and (best := _best_gain(passed)) < _GOOD_GAIN:
+        found = examine(rest[:size].tolist())
+        passed |= found
+        if len(passed) >= _ENOUGH_PASSED and _best_gain(found) <= best:
+            break
+        rest, size = rest[size:], 2 * size
+    return passed
+
+
+def _best_gain(passed: dict[int, Outlook]) -> float:
+    return max((each.prediction.retention - each.cost for each in passed.values()), default=-np.inf)
 
 
 def _reject_hopeless(pod: Pod, cluster: Cluster, foresight: Foresight, sieve: Sieve, among: Mask) -> None:

@@ -29,6 +29,10 @@ def identity_of(body: Json) -> Identity:
     )
 
 
+def version_of(body: Json) -> object:
+    return _part(body, "metadata").get("resourceVersion")
+
+
 def _part(body: Json, name: str) -> Json:
     part = body.get(name)
     return part if isinstance(part, dict) else {}
@@ -58,7 +62,7 @@ class Intake(ABC):
 
     def put_or_log(self, body: Json) -> None:
         """On a live cluster, one broken object must not stop the others."""
-        key, version = self.key(body), _part(body, "metadata").get("resourceVersion")
+        key, version = self.key(body), version_of(body)
         if version is None or self._versions.get(key) != version:
             try:
                 self.put(body, f"{self.kind} {key[1]}")

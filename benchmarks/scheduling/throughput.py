@@ -41,7 +41,7 @@ def pods_per_second(plane: ControlPlane, contender: str, pods: list[Json]) -> fl
     rig.create(plane, pods)
     with configured(plane, contender) as config:
         flags = (f"--config={write(plane.folder / 'scheduler.yaml', config)}", "--leader-elect=false")
-        bound = {"watch": "true", "fieldSelector": "spec.nodeName!="}
+        bound = {"watch": "true", "resourceVersion": "0", "fieldSelector": "spec.nodeName!="}
         with plane.http.stream("GET", "/api/v1/pods", params=bound) as watch, plane.scheduler("run", *flags):
             binds = (time.perf_counter() for line in watch.iter_lines() if line.startswith('{"type":"ADDED"'))
             times = list(islice(binds, len(pods)))

@@ -103,6 +103,12 @@ class Ledger:
 
     # What kube-scheduler asks
 
+    def waiter(self, identity: Identity, version: object) -> Pod | None:
+        """The pod, if this very version of it is known."""
+        with self._lock:
+            pod = self._waiters.pods.get(identity)
+            return pod if pod and version and pod.version == version else None
+
     def filter(self, pod: Pod, offered: Collection[str]) -> tuple[Decision, list[str]]:
         """Decide, and hold room on the nodes that are returned."""
         with self._lock:

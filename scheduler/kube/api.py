@@ -3,7 +3,9 @@
 Answers are read as raw JSON, since the client's models are slow to build and fail on a Binding's answer.
 """
 
+import math
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +21,7 @@ from rlsched.profiler.files import Json, StrPath, naming_failures
 _CONNECT_S = 5.0
 _PAGE_SIZE = 500
 _CONNECTIONS = 48
+_CREDENTIALS_S = 1.0
 
 
 class ApiError(Exception):
@@ -35,6 +38,7 @@ class Api:
 
         configuration.connection_pool_maxsize = _CONNECTIONS
         self._configuration = configuration
+        self._known_credentials: tuple[float, dict[str, str]] = -math.inf, {}
         self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
         self.host: str = configuration.host.rstrip("/")
 
@@ -106,6 +110,15 @@ class Api:
                 for line in filter(None, lines):
                     yield _decode(line, self.host)
 
+    def _credentials(self) -> dict[str, str]:
+        """Asking lets the client refresh a token that rotates, but costs a quarter of a call."""
+        asked_at, headers = self._known_credentials
+        if (now := time.monotonic()) - asked_at > _CREDENTIALS_S:
+            settings = self._configuration.auth_settings().values()
+            headers = {auth["key"]: auth["value"] for auth in settings if auth["value"]}
+            self._known_credentials = now, headers
+        return headers
+
     @contextmanager
     def _request(
         self, method: str, path: str, body: Json | None, query: Mapping[str, object] | None, timeout_s: float
@@ -115,12 +128,7 @@ class Api:
             "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
             "User-Agent": "rlsched",
         }
-        # Asking each time lets the client refresh a token that rotates.
-        headers |= {
-            auth["key"]: auth["value"]
-            for auth in self._configuration.auth_settings().values()
-            if auth["value"]
-        }
+        headers |= self._credentials()
         try:
             response = self._pool.request(
                 method,

@@ -38,6 +38,7 @@ def to_pod(pod: PodObject) -> Pod:
         namespace=sys.intern(metadata.namespace or "default"),
         name=metadata.name,
         uid=metadata.uid,
+        version="" if spec.node_name else metadata.resource_version,
         node_name=spec.node_name or None,
         requests=effective_requests(pod),
         limit_cores=limit_cores(spec),

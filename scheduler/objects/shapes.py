@@ -39,6 +39,7 @@ class Metadata(Schema):
     generate_name: str = ""
     namespace: Text = ""
     uid: str = ""
+    resource_version: Text = ""
     labels: TextMap
     annotations: TextMap
     owner_references: tuple[Owner, ...] = ()

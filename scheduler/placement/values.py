@@ -56,6 +56,7 @@ class Pod:
     namespace: str
     name: str
     uid: str = ""
+    version: str = field(default="", compare=False)  # the API server's, while the pod has no node
     node_name: str | None = None
     requests: Resources = field(default_factory=dict)
     limit_cores: float | None = None

@@ -9,7 +9,7 @@ from rlsched.profiler.files import Json
 
 from ..booking.ledger import BindRefused, Ledger, why_refused
 from ..booking.notices import Notice
-from ..intake import identity_of
+from ..intake import identity_of, version_of
 from ..kube.api import ApiError
 from ..objects.annotations import DECISION, RETENTION
 from ..objects.pods import parse_pod
@@ -40,7 +40,7 @@ class Extender:
             return {"Error": f"rlsched: {cause}"}  # an error is retried with backoff; a rejection is not
         offered = args.offered
         try:
-            decision, passed = self._ledger.filter(_sound_pod(args.pod), offered)
+            decision, passed = self._ledger.filter(self._sound_pod(args.pod), offered)
             obstacle, rejections = decision.obstacle, decision.rejections
         except InputError as error:
             passed, obstacle, rejections = [], str(error), ()
@@ -66,7 +66,7 @@ class Extender:
     def prioritize(self, args: ExtenderArgs) -> list[Json]:
         """A point for each 0.05 of yield below the best, which leaves near ties to the pod's preferences."""
         try:
-            scores = self._ledger.scores(_sound_pod(args.pod), args.offered)
+            scores = self._ledger.scores(self._sound_pod(args.pod), args.offered)
         except InputError:
             scores = {}
         best = max(scores.values(), default=0)
@@ -89,7 +89,7 @@ class Extender:
     def preempt(self, args: PreemptionArgs) -> Json:
         """Drop the nodes that we would reject even with their victims gone, so that nobody dies in vain."""
         try:
-            pod = _sound_pod(args.pod)
+            pod = self._sound_pod(args.pod)
         except InputError:
             return {"NodeNameToMetaVictims": {}}
         if self._backend.why_not_active():
@@ -110,6 +110,12 @@ class Extender:
         }
         return {"NodeNameToMetaVictims": victims}
 
+    def _sound_pod(self, body: Json) -> Pod:
+        pod = self._ledger.waiter(identity_of(body), version_of(body)) or parse_pod(body, "the pod")
+        if pod.problem:
+            raise InputError(f"the pod: {pod.problem}")
+        return pod
+
     def _claim(self, identity: Identity, node: str) -> Decision | None:
         try:
             return self._ledger.begin_bind(identity, node)
@@ -117,7 +123,7 @@ class Extender:
             body = self._backend.fetch_pod(identity)
         if body is None:
             raise BindRefused(f"no room is held for this pod on {node}: filter must come first")
-        pod = _sound_pod(body)
+        pod = self._sound_pod(body)
         if identity[2] and identity != pod.identity:
             raise BindRefused("the pod was deleted, and another now has its name")
         decision, _ = self._ledger.filter(pod, [node])
@@ -140,13 +146,6 @@ class Extender:
         self._metrics.binds.labels("bound").inc()
         self._metrics.retention.observe(retention)
         _log.info("bound %s/%s to %s, to keep %.2f", *identity[:2], option.node, retention)
-
-
-def _sound_pod(body: Json) -> Pod:
-    pod = parse_pod(body, "the pod")
-    if pod.problem:
-        raise InputError(f"the pod: {pod.problem}")
-    return pod
 
 
 def _for_event(text: str) -> str:

@@ -136,6 +136,7 @@ def _tune_interpreter() -> None:
     # A full collection would walk every pod of the cluster, in the middle of some filter call.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(10_000)  # most of a request's objects are then gone before a collection sees them
     # Filter gives up the interpreter in many NumPy calls, and would wait 5 ms for it after each.
     sys.setswitchinterval(0.0005)
 

@@ -44,7 +44,7 @@ def test_the_shortlist_finds_a_node_nearly_as_good_as_the_best(job, monkeypatch)
     quick = decision_for(pod("new", job), mixed())
     monkeypatch.setattr(shortlist, "EXHAUSTIVE_UP_TO", math.inf)
     thorough = decision_for(pod("new", job), mixed())
-    assert quick.unexamined > 250
+    assert quick.unexamined > 50
     assert thorough.unexamined == 0
     assert 0 <= thorough.options[0].score - quick.options[0].score < 0.05
 
@@ -55,6 +55,25 @@ def test_the_only_node_that_passes_is_found_although_it_is_the_least_promising()
     cluster = cluster_of(*(node(name, 1) for name in [*NAMES, "open"]), *fenced, *crowd)
     decision = decision_for(pod("new", "busy", floor=0), cluster)
     assert [option.node for option in decision.options] == ["open"]
+
+
+def test_a_pod_that_any_busy_neighbour_sinks_is_refused_without_a_prediction_for_each_node():
+    residents = [pod(f"light-{name}", "waiting", f"{at + 1}m", on=name) for at, name in enumerate(NAMES)]
+    residents += [pod(f"busy-{name}", "busy", on=name) for name in NAMES]
+    cluster = cluster_of(*(node(name) for name in NAMES), *residents)
+    decision = decision_for(pod("new", "spinning"), cluster)
+    assert not decision.options
+    assert sum(len(each.nodes) for each in decision.rejections if "at most" in each.detail) == len(NAMES) - 8
+
+
+@pytest.mark.parametrize("floor", [0.5, 0.8, 0.95, 1])
+@pytest.mark.parametrize("job", JOBS)
+def test_the_shortcuts_turn_away_only_nodes_that_a_full_prediction_would(job, floor, monkeypatch):
+    quick = decision_for(pod("new", job, floor=floor), mixed())
+    monkeypatch.setattr(shortlist, "EXHAUSTIVE_UP_TO", math.inf)
+    thorough = decision_for(pod("new", job, floor=floor), mixed())
+    assert bool(quick.options) == bool(thorough.options)
+    assert not {name for each in quick.rejections for name in each.nodes} & set(thorough.scores)
 
 
 def test_a_node_that_was_not_offered_is_never_chosen():

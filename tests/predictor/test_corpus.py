@@ -9,6 +9,7 @@ from tests.support.objects import pod, shipped_corpus, write
 from tests.support.processes import RLSCHED, STEPS, eventually, rlsched, running, toy
 
 
+@pytest.mark.long
 def test_calibration_resumes_after_a_kill_and_measures_nothing_twice(tmp_path):
     jobs = write(tmp_path / "jobs.yaml", pod("toy", containers=[{"command": toy("--busy")}]))
     corpus = tmp_path / "c.jsonl"

@@ -23,6 +23,7 @@ def test_two_busy_jobs_on_one_core_keep_half_each_or_what_their_weights_give():
     )
 
 
+@pytest.mark.long
 def test_a_limit_slows_a_job_alone_too_so_it_costs_no_retention_and_leaves_room_for_others():
     if not (cgroups := find_cpu_cgroups()):
         pytest.skip("needs the right to make CPU cgroups")

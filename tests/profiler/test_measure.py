@@ -54,6 +54,7 @@ def test_the_steady_rate_is_found(args, duration_s):
     assert measure(toy(*args), duration_s).steps_per_s == pytest.approx(100, rel=0.12)
 
 
+@pytest.mark.long
 def test_a_job_that_reports_rarely_is_still_probed():
     spec = measure(toy("--busy", "--report-every", 150), 18)
     assert spec.probe("light").retention == pytest.approx(1 / 2, abs=0.12)

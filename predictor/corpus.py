@@ -105,7 +105,8 @@ def is_corpus(path: Path) -> bool:
 def _whole_lines(data: bytes, path: StrPath) -> bytes:
     """Leave out a last record whose writing was cut short."""
     whole, newline, last = data.rstrip().rpartition(b"\n")
-    if newline and last.startswith(b'{"record"'[: len(last)]) and last and _decode(last) is None:
+    unclosed = last.count(b"{") > last.count(b"}")  # any other damage is the user's to mend
+    if newline and last.startswith(b'{"record"'[: len(last)]) and unclosed and _decode(last) is None:
         warnings.warn(f"{path}: the last line is cut off, and is left out", stacklevel=2)
         return whole + newline
     return data

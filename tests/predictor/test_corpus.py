@@ -88,3 +88,9 @@ def test_a_broken_corpus_is_refused_and_left_as_it_is(tmp_path, old, new, cause)
     with pytest.raises(InputError, match=cause), extend_corpus(path):
         pass
     assert path.read_text() == text
+
+
+def test_a_whole_last_record_with_a_stray_comma_is_not_dropped_as_cut_off(tmp_path):
+    (tmp_path / "c").write_text(DEFAULT_CORPUS.read_text().rstrip() + ",\n")
+    with pytest.raises(InputError, match="not a JSON object"), extend_corpus(tmp_path / "c"):
+        pass

@@ -7,98 +7,18 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import DisjointSet
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import StrPath
 
-from .corpus import DEFAULT_CORPUS, Group, Run, read_corpus
+from .corpus import Run
 from .demand import demand_of
 from .features import Table, describe
-from .gpu import Pair, Sharer
 from .gpu_training import Measured, check_pairs
 from .mix import Batch, Floats, Mask, Mix, Tenant, Traits
 
 MIN_JOBS = 3
 MIN_GROUPS = 10
 MAX_FOLDS = 24
-
-
-def read_runs(paths: Sequence[StrPath]) -> list[Run]:
-    """With no paths, those that ship with rlsched."""
-    runs = [run for path in paths or [DEFAULT_CORPUS] for run in read_corpus(path).runs]
-    runs = _with_one_name_each(runs)
-    distinct = {(run.group.taken_at, run.group.members): run for run in runs}
-    if copies := len(runs) - len(distinct):
-        warnings.warn(f"{copies} groups are copies of others, and are left out", stacklevel=2)
-    return list(distinct.values())
-
-
-def _with_one_name_each(runs: list[Run]) -> list[Run]:
-    """A command that goes by two names would be trained on under one and judged under the other."""
-    named = {(m.job, job.command_digest) for g, jobs in runs for m, job in zip(g.members, jobs, strict=True)}
-    same, first = DisjointSet(name for name, _ in named), dict[str, str]()
-    for name, digest in named:
-        same.merge(first.setdefault(digest, name), name)
-    one = {name: min(names) for names in same.subsets() for name in names}
-    if not (aliases := sorted(name for name in one if one[name] != name)):
-        return runs
-    more = f"; {len(aliases) - 1} more jobs are renamed likewise" if len(aliases) > 1 else ""
-    warnings.warn(f"{aliases[0]} has the command of {one[aliases[0]]}, and counts as it{more}", stacklevel=2)
-
-    def renamed(group: Group) -> Group:
-        members = tuple(member.model_copy(update={"job": one[member.job]}) for member in group.members)
-        return group.model_copy(update={"members": members})
-
-    return [Run(renamed(group), jobs) for group, jobs in runs]
-
-
-def learnable(runs: Sequence[Run]) -> tuple["Dataset | None", list[Measured]]:
-    """The rows for the CPU model and for the GPU's. Too few of one kind do not stand in the other's way."""
-    data, pairs = Dataset.of(cpu_runs(runs)), gpu_rows(runs)
-    cpu_fault, gpu_fault = _fault(data.check_size), _fault(lambda: check_pairs(pairs))
-    if cpu_fault and gpu_fault:
-        raise gpu_fault if pairs and not data.group_count else cpu_fault
-    if cpu_fault and data.group_count:
-        warnings.warn(f"the groups on CPUs are left out: {cpu_fault}", stacklevel=2)
-    if gpu_fault and pairs:
-        warnings.warn(f"the pairs on a GPU are left out: {gpu_fault}", stacklevel=2)
-    return None if cpu_fault else data, [] if gpu_fault else pairs
-
-
-def _fault(check: Callable[[], None]) -> InputError | None:
-    try:
-        check()
-    except InputError as error:
-        return error
-    return None
-
-
-def cpu_runs(runs: Sequence[Run]) -> list[Run]:
-    runs = [run for run in runs if not _shares_gpu(run)]
-    isolated = [run for run in runs if run.group.isolation != "none"]
-    if 0 < len(isolated) < len(runs):
-        warnings.warn(
-            f"{len(runs) - len(isolated)} groups were measured without cgroups, where jobs share"
-            " the CPU differently from pods, and are left out",
-            stacklevel=2,
-        )
-    return isolated or runs
-
-
-def gpu_rows(runs: Sequence[Run]) -> list[Measured]:
-    rows = []
-    for group, jobs in filter(_shares_gpu, runs):
-        sharers = [Sharer.of(Traits.of(job.profile.spec)) for job in jobs]
-        for own, other in ((0, 1), (1, 0)):
-            if len(jobs) == 2 and (gpu := jobs[own].profile.spec.gpu):
-                member, pair = group.members[own], Pair(gpu.model, sharers[own], sharers[other])
-                rows.append(Measured(pair, member.retention, member.job, group.members[other].job))
-    return rows
-
-
-def _shares_gpu(run: Run) -> bool:
-    return sum(job.profile.spec.gpu is not None for job in run.jobs) > 1
 
 
 @dataclass(frozen=True)
@@ -157,6 +77,27 @@ class Dataset:
             raise InputError(
                 f"the median retention is {median:g}, but jobs keep from 0 to about 1 of their speed"
             )
+
+
+def learnable(on_cpu: Sequence[Run], pairs: list[Measured]) -> tuple[Dataset | None, list[Measured]]:
+    """The rows for the CPU model and for the GPU's. Too few of one kind do not stand in the other's way."""
+    data = Dataset.of(on_cpu)
+    cpu_fault, gpu_fault = _fault(data.check_size), _fault(lambda: check_pairs(pairs))
+    if cpu_fault and gpu_fault:
+        raise gpu_fault if pairs and not data.group_count else cpu_fault
+    if cpu_fault and data.group_count:
+        warnings.warn(f"the groups on CPUs are left out: {cpu_fault}", stacklevel=2)
+    if gpu_fault and pairs:
+        warnings.warn(f"the pairs on a GPU are left out: {gpu_fault}", stacklevel=2)
+    return None if cpu_fault else data, [] if gpu_fault else pairs
+
+
+def _fault(check: Callable[[], None]) -> InputError | None:
+    try:
+        check()
+    except InputError as error:
+        return error
+    return None
 
 
 def splits(

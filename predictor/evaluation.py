@@ -21,11 +21,12 @@ from rlsched.profiler.files import Json, StrPath
 from .corpus import Run
 from .cpu import CpuModel
 from .cpu_training import fit_cpu
-from .dataset import Dataset, cpu_runs, gpu_rows, learnable, read_runs, splits
+from .dataset import Dataset, learnable, splits
 from .gpu import GpuModel, shipped_gpu_model
 from .gpu_training import Measured, estimate_gpu_left_out
 from .mix import Estimate, Floats, Mask
 from .model import Estimator, Model
+from .runs import cpu_runs, gpu_rows, read_runs
 
 LEARNED_BASELINES: dict[str, Callable[[], Any]] = {
     "linear": lambda: Ridge(alpha=0.1),
@@ -45,10 +46,11 @@ def evaluate(*corpora: StrPath, model: Model | None = None) -> Json:
     `rlsched evaluate --json`: a part for `cpu` and one for `gpu`, each None if there is nothing to judge.
     """
     runs = read_runs(corpora)
-    data, pairs = (Dataset.of(cpu_runs(runs)), gpu_rows(runs)) if model else learnable(runs)
+    on_cpu, pairs = cpu_runs(runs), gpu_rows(runs)
+    data, pairs = (Dataset.of(on_cpu), pairs) if model else learnable(on_cpu, pairs)
     estimator = Estimator(model) if model else None
     report = {
-        "cpu": _judge_cpu(data, estimator.cpu if estimator else None, noise_floor(runs)) if data else None,
+        "cpu": _judge_cpu(data, estimator.cpu if estimator else None, noise_floor(on_cpu)) if data else None,
         "gpu": _judge_gpu(pairs, estimator.gpu if estimator else None) if pairs else None,
     }
     if not any(report.values()):

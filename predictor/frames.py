@@ -13,10 +13,11 @@ from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import StrPath
 
 from .cpu_training import fit_cpu
-from .dataset import MAX_FOLDS, Dataset, cpu_runs, read_runs, splits
+from .dataset import MAX_FOLDS, Dataset, splits
 from .features import FEATURES, OPTIONAL_FEATURES, Table
 from .mix import Estimate, Floats
 from .model import Estimator, Model
+from .runs import cpu_runs, read_runs
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -4,10 +4,11 @@ from rlsched.profiler.files import StrPath
 
 from .corpus import DEFAULT_CORPUS
 from .cpu_training import fit_cpu
-from .dataset import learnable, read_runs
+from .dataset import learnable
 from .gpu import shipped_gpu_model
 from .gpu_training import fit_gpu
 from .model import Estimator, Model
+from .runs import cpu_runs, gpu_rows, read_runs
 
 
 def train(*corpora: StrPath, with_shipped: bool = False) -> Model:
@@ -16,6 +17,7 @@ def train(*corpora: StrPath, with_shipped: bool = False) -> Model:
     `with_shipped` adds the shipped corpus to them. Pairs on a GPU always refine the shipped GPU model. Where
     the corpora measure only the CPU or only the GPU, the other part of the model is the shipped one.
     """
-    data, pairs = learnable(read_runs([*corpora, DEFAULT_CORPUS] if with_shipped else corpora))
+    runs = read_runs([*corpora, DEFAULT_CORPUS] if with_shipped else corpora)
+    data, pairs = learnable(cpu_runs(runs), gpu_rows(runs))
     cpu = fit_cpu(data) if data else Estimator().cpu
     return Model(cpu, fit_gpu(pairs, shipped_gpu_model()) if pairs else None)

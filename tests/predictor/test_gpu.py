@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from rlsched.predictor import Model, evaluate, predict, train
 from rlsched.predictor.calibration import calibrate
 from rlsched.predictor.corpus import JobRecord, Member, extend_corpus
-from rlsched.predictor.dataset import gpu_rows, learnable, read_runs
+from rlsched.predictor.dataset import learnable
 from rlsched.predictor.gpu import shipped_gpu_model
 from rlsched.predictor.mix import Mix, Tenant, Traits, short_name
 from rlsched.predictor.model import Estimator
+from rlsched.predictor.runs import gpu_rows, read_runs
 from rlsched.profiler import InputError, JobProfile
 from rlsched.profiler import profile as measure
 from rlsched.profiler.job import Command
@@ -110,7 +111,7 @@ def test_a_users_pairs_refine_the_gpu_model_and_travel_in_the_model_file(tmp_pat
 def test_too_few_pairs_do_not_stand_in_the_way_of_the_groups_on_cpus(tmp_path):
     pairs = read_runs([corpus_of_pairs(tmp_path / "c", [on_gpu(0.5, name) for name in "ab"], 0.5)])
     with pytest.warns(UserWarning, match="the pairs on a GPU are left out: too little to learn from"):
-        data, rows = learnable([*pairs, *shipped_corpus().runs[:20]])
+        data, rows = learnable(shipped_corpus().runs[:20], gpu_rows(pairs))
     assert (data.group_count, rows) == (20, [])
 
 

@@ -5,9 +5,10 @@ import pytest
 
 from rlsched.predictor import Model, evaluate, predict, train
 from rlsched.predictor.corpus import DEFAULT_CORPUS
-from rlsched.predictor.dataset import Dataset, cpu_runs, read_runs, splits
+from rlsched.predictor.dataset import Dataset, splits
 from rlsched.predictor.evaluation import estimate_left_out, noise_floor
 from rlsched.predictor.model import Estimator
+from rlsched.predictor.runs import cpu_runs, read_runs
 from rlsched.profiler import InputError
 from tests.support.objects import shipped_corpus
 from tests.support.processes import ROOT

@@ -55,6 +55,14 @@ def test_filter_passes_the_best_node_and_gives_a_reason_for_each_that_failed(cli
     assert set(reply["FailedAndUnresolvableNodes"]) == {"tainted", "stranger"}
 
 
+def test_a_pod_that_has_changed_since_its_last_filter_is_read_again(client):
+    def passed(cpu, version):
+        body = pod("p", cpu=cpu, metadata={"resourceVersion": version})
+        return len(call(client, "filter", Pod=body, NodeNames=NAMES)["NodeNames"])
+
+    assert [passed(64, "1"), passed(64, "1"), passed(1, "2")] == [0, 0, 1]
+
+
 def test_whole_nodes_are_answered_with_whole_nodes(client):
     reply = call(
         client, "filter", pod=pod("p", "spinning"), nodes={"metadata": {}, "items": NODES}, nodenames=None

@@ -133,10 +133,10 @@ class Gangs:
     def _search(self, gang: Named, waiting: list[Pod]) -> Plan:
         # kube-scheduler has rules that we do not apply, and never tells us of a pod that they refuse.
         offered = self._waiters.offered
-        ready = [pod for pod in waiting if not pod.left_to_kube_scheduler or pod.identity in offered]
+        ready, not_ready = list[Pod](), self._gated(gang)
+        for pod in waiting:
+            (not_ready if pod.left_to_kube_scheduler and pod.identity not in offered else ready).append(pod)
         decisions = {pod.identity: Decision(pod, obstacle="the pod is not ready") for pod in waiting}
-        not_ready = [pod for pod in waiting if pod.left_to_kube_scheduler and pod.identity not in offered]
-        not_ready += self._gated(gang)
         plan = plan_gang(gang, ready, self._cluster, self._foresight, not_ready=not_ready, offered=offered)
         return Plan(decisions | dict(plan.decisions))
 

@@ -9,14 +9,13 @@ from .shapes import Container, PodObject, PodSpec, PodStatus, ResourceSpec
 
 def effective_requests(pod: PodObject) -> dict[str, int]:
     spec = pod.spec
-    sidecars: Counter[str] = Counter()
+    total: Counter[str] = Counter()
     init_peak: Counter[str] = Counter()
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            sidecars += _container_requests(container, pod.status)
-        else:
-            init_peak |= sidecars + _thousandths(declared_requests(container.resources))
-    total = sidecars
+            total += _container_requests(container, pod.status)
+        else:  # it runs beside the sidecars that came before it
+            init_peak |= total + _thousandths(declared_requests(container.resources))
     for container in spec.containers:
         total += _container_requests(container, pod.status)
     if init_peak:

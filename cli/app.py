@@ -9,7 +9,7 @@ import typer
 
 from rlsched.profiler.errors import InputError, JobError
 
-from . import estimating, measuring, predicting, scheduling
+from . import diagnosing, estimating, measuring, predicting, scheduling
 from .terminal import complain
 
 app = typer.Typer(
@@ -20,7 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 # Everything after the job's first word is the job's, even without `--`.
-app.command(context_settings={"allow_interspersed_args": False})(measuring.profile)
+for runner in (measuring.profile, diagnosing.doctor):
+    app.command(context_settings={"allow_interspersed_args": False})(runner)
 for command in (
     estimating.estimate,
     predicting.predict,

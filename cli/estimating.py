@@ -1,8 +1,9 @@
 """The command that makes a profile without running the job: `estimate`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from rlsched.profiler.errors import InputError
 
@@ -13,15 +14,29 @@ _USUAL = "the algorithm's usual"
 
 def estimate(
     output: ProfileFile,
-    algorithm: Annotated[str, Option(help="a2c, appo, cem, ddpg, dqn, es, impala, ppo, sac or td3.")],
-    environment_kind: Annotated[str, Option(help="classic, mujoco or atari.")],
+    path: Annotated[
+        Path | None,
+        Argument(metavar="[PATH]", help="A framework's configuration file, a run's folder, or one log."),
+    ] = None,
     name: ProfileName = None,
+    environment: Annotated[str | None, Option(metavar="ID", help="Only PATH's jobs in this one.")] = None,
+    algorithm: Annotated[
+        str | None, Option(help="a2c, appo, cem, ddpg, dqn, es, impala, ppo, sac or td3.")
+    ] = None,
+    environment_kind: Annotated[str | None, Option(help="classic, mujoco or atari.")] = None,
     framework: Annotated[
-        str, Option(help="Or rllib, or any other for a loop of your own.")
-    ] = "stable-baselines3",
-    environments: Annotated[int, Option(help="How many are stepped together.")] = 1,
-    workers: Annotated[int, Option(help="Processes that step them; 0 if the learner's own does.")] = 0,
-    simulator_wait: Annotated[float, Option(metavar="SECONDS", help="In each step of each environment.")] = 0,
+        str | None,
+        Option(help="Or rllib, or any other for a loop of your own.", show_default="stable-baselines3"),
+    ] = None,
+    environments: Annotated[
+        int | None, Option(help="How many are stepped together.", show_default="1")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(help="Processes that step them; 0 if the learner's own does.", show_default="0")
+    ] = None,
+    simulator_wait: Annotated[
+        float | None, Option(metavar="SECONDS", help="In each step of each environment.", show_default="0")
+    ] = None,
     hidden: Annotated[
         str | None, Option(metavar="N,N", help="The dense layers.", show_default=_USUAL)
     ] = None,
@@ -30,11 +45,13 @@ def estimate(
         float | None, Option(help="Gradient steps for each environment step.", show_default=_USUAL)
     ] = None,
     buffer_size: Annotated[int | None, Option(help="Transitions in the full replay buffer.")] = None,
-    threads: Annotated[int, Option(help="The learner's threads.")] = 1,
+    threads: Annotated[int | None, Option(help="The learner's threads.", show_default="1")] = None,
     passive: Annotated[bool, Option("--passive", help="It runs with OMP_WAIT_POLICY=PASSIVE.")] = False,
 ) -> None:
-    """Write a JobProfile for a job that has never run, from its settings."""
+    """Write a JobProfile without running the job: from its files, from these options, or from both."""
     from rlsched.predictor import estimate_profile
+    from rlsched.predictor.described import profiles_of
+    from rlsched.profiler.files import check_writable
 
     try:
         layers = (
@@ -42,19 +59,31 @@ def estimate(
         )
     except ValueError:
         raise InputError(f"--hidden: expected sizes such as 256,256, found {hidden!r}") from None
-    profile = estimate_profile(
-        name_for(output, name),
-        algorithm=algorithm,
-        environment_kind=environment_kind,
-        framework=framework,
-        environments=environments,
-        workers=workers,
-        simulator_wait_s=simulator_wait,
-        hidden=layers,
-        batch=batch,
-        updates_per_step=updates_per_step,
-        buffer_size=buffer_size,
-        threads=threads,
-        passive=passive,
-    )
-    deliver(profile, output)
+    options: dict[str, Any] = {
+        "algorithm": algorithm,
+        "environment_kind": environment_kind,
+        "framework": framework,
+        "environments": environments,
+        "workers": workers,
+        "simulator_wait_s": simulator_wait,
+        "hidden": layers,
+        "batch": batch,
+        "updates_per_step": updates_per_step,
+        "buffer_size": buffer_size,
+        "threads": threads,
+        "passive": passive,
+    }
+    given = {key: value for key, value in options.items() if value is not None}
+    check_writable(output)
+    if path is None:
+        if algorithm is None or environment_kind is None or environment is not None:
+            raise InputError("give a configuration or a run, or else --algorithm and --environment-kind")
+        deliver([estimate_profile(name_for(output, name), **given)], output)
+        return
+    if output.exists() and path.exists() and output.samefile(path):
+        raise InputError(f"{output}: is the file to read; write the profile to another")
+    profiles = profiles_of(path, environment, name, given)
+    if len(profiles) == 1:
+        metadata = profiles[0].metadata.model_copy(update={"name": name_for(output, name)})
+        profiles = [profiles[0].model_copy(update={"metadata": metadata})]
+    deliver(profiles, output)

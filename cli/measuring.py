@@ -1,30 +1,22 @@
 """The commands that run jobs: `profile` and `calibrate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Option
 
-from .profiles import ProfileFile, ProfileName, deliver, name_for
-from .terminal import progress_bar, say
+from rlsched.profiler.errors import InputError, JobError
 
-StepsRegex = Annotated[
-    str | None,
-    Option(metavar="RE", help="Its first group is the running step count. Stable-Baselines3 needs none."),
-]
-StartupTimeout = Annotated[
-    float | None,
-    Option(
-        metavar="SECONDS",
-        help="How long to wait for the first step count, or for any later one.",
-        show_default="twice the duration, and at least 40",
-    ),
-]
+from .options import JobCommand, Kubeconfig, LogFile, Pid, StartupTimeout, StepsRegex, check_subject
+from .profiles import ProfileName, deliver, name_for
+from .terminal import complain, progress_bar, say
 
 
 def profile(
-    command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="The job, as you would start it.")],
-    output: ProfileFile,
+    command: JobCommand = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Where to write the JobProfile.")
+    ] = None,
     name: ProfileName = None,
     steps_regex: StepsRegex = None,
     duration: Annotated[float, Option(metavar="SECONDS", help="Counted from the first step count.")] = 60,
@@ -32,17 +24,58 @@ def profile(
     restart: Annotated[
         bool, Option(help="Start the job again, to test its thread pool or to share its GPU with a copy.")
     ] = True,
+    role: Annotated[
+        Literal["learner", "actor"] | None,
+        Option(help="Its part in a distributed job, whose traffic is measured."),
+    ] = None,
+    pid: Pid = None,
+    log: LogFile = None,
+    files: Annotated[
+        list[Path] | None,
+        Option("--filename", "-f", metavar="FILE", help="Pods or Jobs, to profile on the cluster instead."),
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    image: Annotated[
+        str | None, Option(help="rlsched's own image, for -f.", show_default="that of the installed chart")
+    ] = None,
 ) -> None:
-    """Run a command for about a minute, and write its JobProfile."""
+    """Measure a job for about a minute, and write its JobProfile."""
     from rlsched.profiler.files import check_writable
     from rlsched.profiler.job import Command
-    from rlsched.profiler.measure import profile_command
+    from rlsched.profiler.measure import profile_command, profile_process
 
-    check_writable(output)
+    if output:
+        check_writable(output)
+    if files:
+        if command or pid is not None or log or role:
+            raise InputError("with -f, the file says what to run: give no command, --pid, --log or --role")
+        from rlsched.scheduler.remote.profiling import Order, profile_on_cluster
+
+        order = Order(name, steps_regex, duration, startup_timeout, restart)
+        with progress_bar() as on_progress:
+            outcome = profile_on_cluster(files, kubeconfig, image, order, on_progress)
+        if outcome.profiles:
+            deliver(outcome.profiles, output)
+        for stored in outcome.stored:
+            complain("stored", f"JobProfile {stored}")
+        if outcome.failures:
+            raise JobError("\n".join(outcome.failures))
+        return
+    check_subject(command, pid, log)
+    if kubeconfig or image:
+        raise InputError("--kubeconfig and --image are for profiling on a cluster, with -f")
+    if output is None:
+        raise InputError("--output: missing: say where to write the profile, as in `-o job.yaml`")
+    name = name_for(output, name)
     with progress_bar() as on_progress:
-        job = Command(name_for(output, name), tuple(command), steps_regex)
-        result = profile_command(job, duration, startup_timeout, restart, on_progress)
-    deliver(result, output)
+        if pid is None:
+            job = Command(name, tuple(command or ()), steps_regex)
+            result = profile_command(job, duration, startup_timeout, restart, on_progress, role)
+        else:
+            result = profile_process(
+                pid, name, steps_regex, log, duration, startup_timeout, on_progress, role
+            )
+    deliver([result], output)
 
 
 def calibrate(

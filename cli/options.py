@@ -3,7 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
+
+from rlsched.profiler.errors import InputError
 
 if TYPE_CHECKING:
     from rlsched.predictor import Model
@@ -20,6 +22,36 @@ Kubeconfig = Annotated[
 SettingsFile = Annotated[
     Path | None, Option("--settings", metavar="FILE", help="Link rates, caps on floors, and time-outs.")
 ]
+
+StepsRegex = Annotated[
+    str | None,
+    Option(metavar="RE", help="Its first group is the running step count. Known frameworks need none."),
+]
+StartupTimeout = Annotated[
+    float | None,
+    Option(
+        metavar="SECONDS",
+        help="How long to wait for the first step count, or for any later one.",
+        show_default="twice the duration, and at least 40",
+    ),
+]
+JobCommand = Annotated[
+    list[str] | None, Argument(metavar="[-- COMMAND...]", help="The job, as you would start it.")
+]
+Pid = Annotated[
+    int | None, Option(metavar="N", help="Watch this running process instead, and leave it running.")
+]
+LogFile = Annotated[
+    Path | None,
+    Option("--log", metavar="FILE", help="Where its steps show.", show_default="a log that it has open"),
+]
+
+
+def check_subject(command: list[str] | None, pid: int | None, log: Path | None) -> None:
+    if bool(command) == (pid is not None):
+        raise InputError("give either a command after --, as in `-- python train.py`, or --pid")
+    if log and pid is None:
+        raise InputError("--log goes with --pid. A command's open logs are found without it")
 
 
 def load_model(path: Path | None) -> "Model | None":

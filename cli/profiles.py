@@ -1,6 +1,6 @@
 """How the commands that make a profile name it, write it and show it."""
 
-import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,21 +11,51 @@ from .terminal import complain, print_table, say, steps_per_s
 if TYPE_CHECKING:
     from rlsched.profiler import JobProfile
 
+_MOST_IN_FULL = 3
 ProfileFile = Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the JobProfile.")]
 ProfileName = Annotated[str | None, Option(help="The profile's name.", show_default="from the file's")]
 
 
 def name_for(output: Path, name: str | None) -> str:
-    return (re.sub(r"[^a-z0-9]+", "-", output.stem.lower()).strip("-") or "job") if name is None else name
+    from rlsched.profiler.schema import as_name
+
+    return as_name(output.stem) if name is None else name
 
 
-def deliver(profile: "JobProfile", output: Path) -> None:
-    profile.save(output)
-    for warning in profile.spec.warnings:
-        complain("warning", warning)
-    if output.is_file() and not str(output).startswith("/dev/"):  # else the profile is the output
-        _show(profile)
+def deliver(profiles: "Sequence[JobProfile]", output: Path | None) -> None:
+    from rlsched.profiler.job_profile import save_profiles
+
+    if output:
+        save_profiles(profiles, output)
+    warnings: dict[str, list[str]] = {}
+    for profile in profiles:
+        for warning in profile.spec.warnings:
+            warnings.setdefault(warning, []).append(profile.name)
+    for warning, names in warnings.items():
+        whom = names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
+        complain("warning", f"{whom}: {warning}" if len(profiles) > 1 else warning)
+    if output and (not output.is_file() or str(output).startswith("/dev/")):  # the profile is the output
+        return
+    if len(profiles) > _MOST_IN_FULL:
+        rows = (
+            (
+                p.name,
+                steps_per_s(p.spec.steps_per_s),
+                f"{p.spec.cpu.cores:.2f}",
+                _size(p.spec.memory.most_bytes),
+            )
+            for p in profiles
+        )
+        print_table(("profile", "steps/s", "cores", "memory"), rows)
+    else:
+        for profile in profiles:
+            _show(profile)
+    if output:
         say(f"Wrote {output}")
+
+
+def _size(size_bytes: float) -> str:
+    return f"{size_bytes / 2**20:,.0f} MiB"
 
 
 def _show(profile: "JobProfile") -> None:
@@ -39,10 +69,22 @@ def _show(profile: "JobProfile") -> None:
         ("speed", speed),
         ("CPU", f"{spec.cpu.cores:.2f} cores"),
         ("threads", f"{spec.threads.busy} busy, {policy[spec.threads.follow_host]}"),
-        ("memory", f"{spec.memory.peak_bytes / 2**20:,.0f} MiB at its peak"),
+        ("memory", f"{_size(spec.memory.peak_bytes)} at its peak"),
     ]
+    if projected := spec.memory.projected_peak_bytes:
+        rows.append(("projected memory", f"{_size(projected)} once its buffer is full"))
+    if training := spec.training:
+        rows.insert(
+            0, ("job", " ".join(filter(None, (training.framework, training.algorithm, training.environment))))
+        )
+        if training.steps is not None and training.reward is not None:
+            rows.append(("reward", f"{training.reward:,.5g} after {training.steps:,} steps"))
+    if traffic := spec.traffic:
+        rates = (traffic.rollout_bytes_per_s / 1e6, traffic.weight_bytes_per_s / 1e6)
+        rows.append(("traffic", "{:.3g} MB/s of rollouts, {:.3g} MB/s of weights".format(*rates)))
     if gpu := spec.gpu:
-        rows.append(("GPU", f"{gpu.memory_bytes / 2**20:,.0f} MiB on {gpu.model}"))
+        busy = "" if gpu.utilisation is None else f", busy {gpu.utilisation:.0%} of the time"
+        rows.append(("GPU", f"{_size(gpu.memory_bytes)} on {gpu.model}{busy}"))
         if gpu.self_retention is not None:
             rows.append(("beside a copy", f"keeps {gpu.self_retention:.0%} of its speed"))
     rows += [

@@ -1,3 +1,4 @@
+from .described import estimate_profiles as estimate_profiles
 from .estimation import estimate_profile as estimate_profile
 from .evaluation import evaluate as evaluate
 from .frames import LeaveJobsOut as LeaveJobsOut

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from .cgroup_counters import UNIFIED, cgroup_folders
+
 Isolation = Literal["cgroup-v1", "cgroup-v2", "none"]
 PERIOD_US = 100_000  # the kubelet's
 
@@ -51,20 +53,11 @@ def find_cpu_cgroups(proc: Path = Path("/proc/self")) -> CpuCgroups | None:
 
 
 def _candidates(proc: Path) -> Iterator[CpuCgroups]:
-    own = {}
-    for line in (proc / "cgroup").read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        own.update(dict.fromkeys(controllers.split(","), Path(path)))
-    for line in (proc / "mountinfo").read_text().splitlines():
-        mount, _, filesystem = line.partition(" - ")
-        root, point = map(Path, mount.split()[3:5])
-        kind, options = filesystem.split()[0], filesystem.split()[-1].split(",")
-        with suppress(KeyError, ValueError, OSError):
-            if kind == "cgroup" and "cpu" in options:
-                yield CpuCgroups(point / own["cpu"].relative_to(root), "cgroup-v1")
-            elif kind == "cgroup2":
-                # A v2 group that holds processes cannot hand controllers down, so ours may be siblings of it.
-                here = point / own[""].relative_to(root)
-                for folder in (here, here.parent):
-                    if "cpu" in (folder / "cgroup.subtree_control").read_text().split():
-                        yield CpuCgroups(folder, "cgroup-v2")
+    folders = cgroup_folders(proc, proc)
+    if "cpu" in folders:
+        yield CpuCgroups(folders["cpu"][0], "cgroup-v1")
+    # A v2 group that holds processes cannot hand controllers down, so ours may be siblings of it.
+    for folder in folders.get(UNIFIED, [])[:2]:
+        with suppress(OSError):
+            if "cpu" in (folder / "cgroup.subtree_control").read_text().split():
+                yield CpuCgroups(folder, "cgroup-v2")

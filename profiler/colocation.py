@@ -18,11 +18,12 @@ import psutil
 
 from .cgroups import PERIOD_US, CpuCgroups, Isolation
 from .errors import InputError
-from .job import Command, Job, JobFinished
+from .job import Command, Job
 from .libraries import library_versions
 from .machine import usable_cpus
 from .pace import Pacer, Slice, mean_rate, retention
 from .warm_up import warm_up
+from .watched import JobFinished
 
 # A shared machine's cores change speed within about a second. In the same time, many short slices therefore
 # give half the noise of a few long ones. They cannot be shorter still, since each begins with a transient.
@@ -58,6 +59,7 @@ class Result:
 class _Runner:
     """One paused copy of a job."""
 
+    job: Job
     pacer: Pacer
     cgroup: Path | None
     cleanup: ExitStack
@@ -111,7 +113,7 @@ class Bench:
         self._end([key for key in self._runners if key[0] not in names])
 
     def _prepare(self, runner: _Runner, entrant: Entrant) -> None:
-        runner.pacer.job.find_process_groups()
+        runner.job.find_process_groups()
         if self._cgroups and runner.cgroup:
             self._cgroups.set_request(runner.cgroup, entrant.request_cores)
             self._cgroups.set_limit(runner.cgroup, entrant.limit_cores)
@@ -136,7 +138,7 @@ class Bench:
             job.find_process_groups()
             slice_s = statistics.median(pacer.solo(0.05).duration_s for _ in range(3))
             job.pause()
-            return _Runner(pacer, cgroup, cleanup.pop_all(), slice_s, library_versions(job.processes()))
+            return _Runner(job, pacer, cgroup, cleanup.pop_all(), slice_s, library_versions(job.processes()))
 
     def _end(self, keys: list[tuple[str, int]]) -> None:
         with ExitStack() as stack:
@@ -153,18 +155,18 @@ def _alternate(runners: list[_Runner], rounds: int, together_s: float, solo_s: f
     shared_s = [0.0 for _ in pacers]
     for turn in range(rounds + 1):
         if turn:
-            shared_s = _run_together([pacer.job for pacer in pacers], together_s)
+            shared_s = _run_together([runner.job for runner in runners], together_s)
         for index, runner in enumerate(runners):
             pacer = runner.pacer
-            pacer.job.resume()
-            pacer.job.read()  # what it printed before the pause would be given the wrong time
+            runner.job.resume()
+            runner.job.read()  # what it printed before the pause would be given the wrong time
             piece = pacer.close(pacer.finish(0, learn_cycle=False), shared_s[index])
             if turn:
                 shared[index].append(piece)
             if runner.limited:
                 pacer.solo(PERIOD_US / 1e6)  # spends the quota that it woke with
             solo[index].append(pacer.solo(solo_s))
-            pacer.job.pause()
+            runner.job.pause()
     rates = [mean_rate(slices) for slices in solo]
     return [Outcome(retention(slices, rate), rate) for slices, rate in zip(shared, rates, strict=True)]
 

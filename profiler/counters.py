@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from .job import Job
+from .watched import Watched
 
 _SWITCHES = re.compile(rb"\nvoluntary_ctxt_switches:\s+(\d+)\s+nonvoluntary_ctxt_switches:\s+(\d+)")
 _RESIDENT = re.compile(rb"\nVmHWM:\s+(\d+) kB\s+VmRSS:\s+(\d+) kB")
@@ -69,15 +69,14 @@ class Snapshot:
         )
 
 
-def take_snapshot(job: Job) -> Snapshot:
+def take_snapshot(job: Watched) -> Snapshot:
     processes = job.processes()
     at_s = job.now_s()
     cpu_s, read_bytes, write_bytes = 0.0, 0, 0
     threads = {}
     # A process that ends leaves its CPU time and I/O to the parent that reaps it, so the sums never lose it.
     with suppress(*_GONE):
-        times = job.keeper().cpu_times()
-        cpu_s += times.children_user + times.children_system
+        cpu_s += job.reaped_cpu_s()
     for process in processes:
         with suppress(*_GONE):
             times = process.cpu_times()

@@ -1,5 +1,6 @@
 """Read files of Kubernetes objects within stated limits, and write files whole or not at all."""
 
+import codecs
 import json
 import os
 import re
@@ -24,7 +25,7 @@ _KINDS = {
     kind.lower(): kind
     for kind in (
         *("Deployment", "Job", "JobProfile", "JobSet", "List", "Node", "NodeLoad", "Pod", "PodGroup"),
-        *("PyTorchJob", "RayCluster", "RayJob", "ReplicaSet", "StatefulSet"),
+        *("ObservationLog", "PyTorchJob", "RayCluster", "RayJob", "ReplicaSet", "StatefulSet"),
     )
 }
 MAX_ALIASED_VALUES = 1_000_000
@@ -62,6 +63,19 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         return super().construct_document(node)
 
 
+class _SettingsLoader(_Loader):
+    """Python's tags call nothing here. An OrderedDict's pairs make a mapping; any other object is None."""
+
+    def construct_tagged(self, tag: str, node: yaml.Node) -> object:
+        if not isinstance(node, yaml.SequenceNode) or not tag.endswith(("OrderedDict", "tuple")):
+            return None
+        items = self.construct_sequence(node, deep=True)
+        if tag.endswith("tuple"):
+            return items
+        pairs = items[0] if items and isinstance(items[0], list) else []
+        return {p[0]: p[1] for p in pairs if isinstance(p, list) and len(p) == 2 and isinstance(p[0], str)}
+
+
 class _Dumper(yaml.SafeDumper):
     """Quotes whatever Kubernetes would not read as text."""
 
@@ -72,11 +86,12 @@ for _tag in ("timestamp", "value"):
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
 for _class in (_Loader, _Dumper):
     _class.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
+_SettingsLoader.add_multi_constructor("", _SettingsLoader.construct_tagged)
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile("[yYnN]$"), list("yYnN"))
 
 
-def to_yaml(body: Json) -> str:
-    return yaml.dump(body, Dumper=_Dumper, sort_keys=False)
+def to_yaml(*bodies: Json) -> str:
+    return yaml.dump_all(bodies, Dumper=_Dumper, sort_keys=False)
 
 
 @contextmanager
@@ -100,15 +115,15 @@ def read_documents(paths: Iterable[StrPath]) -> list[Document]:
     return documents
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
     with naming_failures(path, "read"):
         if str(path) == "-":
-            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+            data = sys.stdin.buffer.read(most + 1)
         else:
             with path.open("rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB")
+                data = file.read(most + 1)
+    if len(data) > most:
+        raise InputError(f"{path}: larger than the limit of {most // 2**20} MiB")
     return data
 
 
@@ -117,12 +132,19 @@ def parse_documents(data: bytes, source: str) -> list[Document]:
     return [document for value in parse_values(data, source) for document in as_documents(value, source)]
 
 
-def parse_values(data: bytes, source: str) -> list[object]:
+def parse_settings(data: bytes, source: str) -> object:
+    """The first document of a framework's configuration, in which a comment may be in any encoding."""
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode(errors="replace").encode()
+    return next(iter(parse_values(data, source, _SettingsLoader)), None)
+
+
+def parse_values(data: bytes, source: str, loader: type[_Loader] = _Loader) -> list[object]:
     """Each document of JSON or YAML that is not empty."""
     try:
         values = [json.loads(data)]
     except (ValueError, RecursionError):
-        values = _parse_yaml(data, source)
+        values = _parse_yaml(data, source, loader)
     return [value for value in values if value is not None]
 
 
@@ -146,10 +168,10 @@ def as_documents(value: object, source: str, default_kind: str = "", depth: int 
         yield Document(value | {"kind": kind}, source)
 
 
-def _parse_yaml(data: bytes, source: str) -> list[object]:
+def _parse_yaml(data: bytes, source: str, loader: type[_Loader]) -> list[object]:
     try:
         _check_limits(data, source)
-        return list(yaml.load_all(data, _Loader))
+        return list(yaml.load_all(data, loader))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         cause = ", ".join(filter(None, (error.context, error.problem)))

@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 from .counters import take_snapshot
 from .errors import InputError, JobError
-from .job import Command, Job, JobFinished
+from .job import Command, Job
 from .machine import usable_cpus
 from .recording import Recording
+from .watched import JobFinished
 
 _LOOK_S = 1.0
 

@@ -5,18 +5,17 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 
 import psutil
 
 from .errors import InputError, JobError
-from .steps import Report, StepCounter
+from .interpreter import python_command
+from .watched import JobFinished, Watched
 
 # Each wake-up costs CPU time, so the output of a job that prints often is read in batches.
 _READ_INTERVAL_S = 0.08
@@ -34,12 +33,8 @@ class Command:
     cwd: str | None = None
 
 
-class JobFinished(Exception):
-    """The job came to its own end, with status 0."""
-
-
-class Job:
-    """A running command. Times are on the job's own clock, which stands still while it is paused."""
+class Job(Watched):
+    """A command that we run. Its clock stands still while it is paused."""
 
     def __init__(
         self,
@@ -50,12 +45,11 @@ class Job:
         read_interval_s: float = _READ_INTERVAL_S,
         on_wait: Callable[[], None] = lambda: None,
     ) -> None:
+        if not command.argv:
+            raise InputError("no command to run: give it after --, as in `-- python train.py`")
+        super().__init__(command.name, command.steps_regex, None, on_wait)
         self.command = command
-        self.counter = StepCounter(command.steps_regex)
-        self.last_report: Report | None = None
         self._read_interval_s = read_interval_s
-        self._on_wait = on_wait
-        self._next_read = 0.0
         self._paused_at: float | None = None
         self._groups: set[int] = set()
         self._exit_status: int | None = None
@@ -80,7 +74,7 @@ class Job:
         # A new process group, but not a new session: the kernel would give a session its own share of the
         # CPU on some machines and not on others, and probes must mean the same everywhere.
         self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py"))],
+            [*python_command(), "-I", "-S", str(Path(__file__).with_name("keeper.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=job_stderr,
@@ -102,37 +96,20 @@ class Job:
             self.stop()
             raise InputError(f"cannot start {self.command.argv[0]!r}: {detail or 'no cause was given'}")
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
     def now_s(self) -> float:
         return (self._paused_at or time.monotonic()) - self._zero
 
     def processes(self) -> list[psutil.Process]:
-        """The job's whole tree, detached descendants included."""
+        """Descendants that have detached are among them."""
         with suppress(psutil.Error):
-            return self.keeper().children(recursive=True)
+            return psutil.Process(self._keeper.pid).children(recursive=True)
         return []
 
-    def keeper(self) -> psutil.Process:
-        return psutil.Process(self._keeper.pid)
+    def reaped_cpu_s(self) -> float:
+        times = psutil.Process(self._keeper.pid).cpu_times()
+        return times.children_user + times.children_system
 
-    def next_report(self, deadline_s: float) -> Report | None:
-        """Wait for the step count to advance; None if it has not by the deadline."""
-        while (left_s := deadline_s - self.now_s()) > 0:
-            self._check_running()
-            self._on_wait()
-            if (rest_s := min(left_s, self._next_read - time.monotonic())) > 0:
-                time.sleep(rest_s)
-            if report := self.read(min(left_s, 0.5)):
-                return report
-        return None
-
-    def read(self, timeout_s: float = 0.0) -> Report | None:
-        """Take in whatever the job has printed, waiting at most this long for there to be something."""
+    def _read_output(self, timeout_s: float) -> float | None:
         steps, size = None, 0
         for descriptor, _ in self._poll.poll(timeout_s * 1000):
             if descriptor in self._outputs:
@@ -146,10 +123,7 @@ class Job:
                 self._poll.unregister(descriptor)
         if size:
             self._next_read = time.monotonic() + (0 if size > _BUSY_OUTPUT_BYTES else self._read_interval_s)
-        if steps is None:
-            return None
-        self.last_report = Report(self.now_s(), steps)
-        return self.last_report
+        return steps
 
     def _check_running(self) -> None:
         if self._exit_status is None:
@@ -161,7 +135,7 @@ class Job:
             cause = f"was killed by signal {-self._exit_status} ({signal.strsignal(-self._exit_status)})"
         else:
             cause = f"exited with status {self._exit_status}"
-        raise JobError(f"{self.command.name} {cause} after {self.now_s():.1f} s.{self.counter.last_output()}")
+        raise JobError(f"{self.name} {cause} after {self.now_s():.1f} s.{self.last_output()}")
 
     def find_process_groups(self) -> None:
         """Learn what `pause` must signal. It is apart from `pause`, which has to be quick."""
@@ -187,6 +161,7 @@ class Job:
 
     def stop(self) -> None:
         """SIGTERM for the whole tree, and SIGKILL for what is left after a few seconds."""
+        super().stop()
         self._lifeline.close()
         while self._keeper.poll() is None:
             for descriptor in self._outputs:

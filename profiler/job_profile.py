@@ -4,6 +4,7 @@ The CRD in `manifests/` states the same schema for the API server; a test holds 
 """
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -17,10 +18,18 @@ THREAD_COUNT_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS")  # in the order 
 # The only variables that a profile copies from the environment. Others may hold secrets.
 THREAD_VARIABLES = (*THREAD_COUNT_VARIABLES, "OMP_WAIT_POLICY")
 
+
+def thread_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: environment[name] for name in THREAD_VARIABLES if name in environment}
+
+
 Cores = Annotated[float, Field(ge=0, le=1e6, strict=True)]
 Ratio = Annotated[float, Field(ge=0, le=100, strict=True)]
 Bytes = Annotated[int, Field(ge=0, le=10**18)]
 ProbeName = Literal["light", "heavy"]
+LABEL = r"^[A-Za-z0-9][A-Za-z0-9_./:+-]{0,79}$"
+Label = Annotated[str, Field(pattern=LABEL)]
+Steps = Annotated[int, Field(ge=0, le=10**18)]
 
 
 class Cpu(ClosedSchema):
@@ -41,6 +50,11 @@ class Threads(ClosedSchema):
 class Memory(ClosedSchema):
     peak_bytes: Bytes
     growth_bytes_per_s: Amount | None = None
+    projected_peak_bytes: Bytes | None = None  # once its replay buffer is full
+
+    @property
+    def most_bytes(self) -> int:
+        return max(self.peak_bytes, self.projected_peak_bytes or 0)
 
 
 class Io(ClosedSchema):
@@ -51,6 +65,7 @@ class Io(ClosedSchema):
 class Gpu(ClosedSchema):
     model: str
     memory_bytes: Bytes
+    utilisation: Annotated[float, Field(ge=0, le=1, strict=True)] | None = None  # of the time, with a kernel
     self_retention: Ratio | None = None  # beside a copy of itself
     batch: Count | None = None  # samples in one gradient step
 
@@ -60,6 +75,27 @@ class Traffic(ClosedSchema):
 
     rollout_bytes_per_s: Amount  # from actors to learners
     weight_bytes_per_s: Amount  # from learners to actors
+
+
+class Training(ClosedSchema):
+    """What the job's framework says of it. Whatever that does not say is absent."""
+
+    framework: Label
+    algorithm: Label | None = None
+    environment: Label | None = None
+    images: bool | None = None  # its observations are
+    environments: Count | None = None
+    workers: Annotated[int, Field(ge=0, le=1_000_000)] | None = None  # processes that step them
+    hidden: Annotated[tuple[Count, ...], Field(max_length=100)] | None = None
+    batch: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    updates_per_step: Amount | None = None
+    buffer_size: Steps | None = None
+    frames_per_step: Count | None = None
+    threads: Count | None = None
+    uses_gpu: bool | None = None
+    total_steps: Steps | None = None  # that it is to take
+    steps: Steps | None = None  # that it had taken
+    reward: Annotated[float, Field(ge=-1e18, le=1e18)] | None = None  # the mean of its last episodes
 
 
 class Probe(ClosedSchema):
@@ -110,6 +146,8 @@ class ProfileSpec(ClosedSchema):
     io: Io | None = None
     gpu: Gpu | None = None
     traffic: Traffic | None = None
+    training: Training | None = None
+    software: dict[str, str] | None = None  # versions by name
     probes: tuple[Probe, ...] = ()
     machine: Machine
     measurement: Measurement | None = None
@@ -154,12 +192,17 @@ class JobProfile(Schema):
 
     def save(self, path: StrPath) -> None:
         """Write a file that is ready for `kubectl apply`: JSON if it is named so, and otherwise YAML."""
-        path = Path(path)
-        if path.suffix == ".json":
-            text = json.dumps(self.to_dict(), indent=2) + "\n"
-        else:
-            text = to_yaml(self.to_dict())
-        write_whole(path, text.encode())
+        save_profiles([self], Path(path))
+
+
+def save_profiles(profiles: Sequence[JobProfile], path: Path) -> None:
+    bodies = [profile.to_dict() for profile in profiles]
+    if path.suffix == ".json":
+        whole = bodies[0] if len(bodies) == 1 else {"apiVersion": "v1", "kind": "List", "items": bodies}
+        text = json.dumps(whole, indent=2) + "\n"
+    else:
+        text = to_yaml(*bodies)
+    write_whole(path, text.encode())
 
 
 def read_profiles(*paths: StrPath) -> list[JobProfile]:

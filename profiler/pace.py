@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from .errors import InputError, JobError
-from .job import Job, JobFinished
 from .steps import Report
+from .watched import JobFinished, Watched
 
 
 @dataclass(frozen=True)
@@ -66,27 +66,30 @@ class Cycle:
             self.steps = single if regular >= 0.75 * len(spans) else 0.0
 
 
+def first_report(job: Watched, patience_s: float) -> Report:
+    try:
+        first = job.next_report(patience_s)
+    except JobFinished:
+        raise InputError(
+            f"{job.name} ended without reporting a step: {job.why_no_steps()}{job.last_output()}"
+        ) from None
+    if first is None:
+        raise InputError(
+            f"{job.name} reported no step in {patience_s:g} s: {job.why_no_steps()}"
+            f" If it is only slow to start, raise --startup-timeout.{job.last_output()}"
+        )
+    return first
+
+
 class Pacer:
     """Cuts a job's run into slices, each of which starts where the last one ended."""
 
-    def __init__(self, job: Job, patience_s: float) -> None:
+    def __init__(self, job: Watched, patience_s: float) -> None:
         """Waits for the first report. `patience_s` is the longest silence that is put up with."""
         self.job = job
         self._patience_s = patience_s
         self._cycle = Cycle()
-        name, counter = job.command.name, job.counter
-        try:
-            first = job.next_report(patience_s)
-        except JobFinished:
-            raise InputError(
-                f"{name} ended without reporting a step: {counter.why_no_steps()}.{counter.last_output()}"
-            ) from None
-        if first is None:
-            raise InputError(
-                f"{name} reported no step in {patience_s:g} s: {counter.why_no_steps()}."
-                f" If it is only slow to start, raise --startup-timeout.{counter.last_output()}"
-            )
-        self.mark = first
+        self.mark = first_report(job, patience_s)
 
     @property
     def knows_cycle(self) -> bool:
@@ -101,8 +104,8 @@ class Pacer:
         while not (end := self.wait(at_least_s, self.job.now_s() + self._patience_s + at_least_s, reports)):
             if self.job.now_s() - reports[-1].at_s > self._patience_s:
                 raise JobError(
-                    f"{self.job.command.name} stopped reporting steps: none in {self._patience_s:g} s."
-                    f" If it reports that rarely, raise --startup-timeout.{self.job.counter.last_output()}"
+                    f"{self.job.name} stopped reporting steps: none in {self._patience_s:g} s."
+                    f" If it reports that rarely, raise --startup-timeout.{self.job.last_output()}"
                 )
         if learn_cycle:
             self._cycle.observe(reports)

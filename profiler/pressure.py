@@ -1,14 +1,17 @@
 """Put a job under CPU pressure for a while, and then leave it as it was."""
 
+import math
 import os
 import subprocess
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from .counters import thread_ids
-from .job import Job
+from .counters import Snapshot, Usage, take_snapshot, thread_ids
+from .interpreter import python_command
 from .job_profile import ProbeName
+from .machine import usable_cpus
+from .pace import Pacer, Slice
+from .watched import Watched
 
 # It ends with its parent, even if that is killed.
 _STRESSOR = "import os, sys\nwhile os.getppid() == int(sys.argv[1]):\n    for _ in range(100_000): pass"
@@ -19,8 +22,30 @@ def stressor_count(probe: ProbeName, cores: int) -> int:
     return (cores + 1) // 2 if probe == "light" else 2 * cores
 
 
+def press(
+    pacer: Pacer,
+    before: Snapshot,
+    probe: ProbeName,
+    cores: int,
+    busy_threads: Sequence[int],
+    at_least_s: float,
+    longest_s: float,
+) -> tuple[Slice, Usage]:
+    """Press the job until it reports. If it all but stops, let go, and let it finish the slice alone."""
+    job = pacer.job
+    with _pressure(job, usable_cpus()[-cores:], stressor_count(probe, cores), busy_threads):
+        end = pacer.wait(at_least_s, job.now_s() + longest_s)
+        usage = take_snapshot(job).since(before)
+    if end is not None:
+        return pacer.close(end, math.inf), usage
+    lifted_s = job.now_s() - pacer.mark.at_s
+    return pacer.close(pacer.finish(0, learn_cycle=False), lifted_s), usage
+
+
 @contextmanager
-def pressure(job: Job, cpus: Sequence[int], stressors: int, busy_threads: Sequence[int]) -> Iterator[None]:
+def _pressure(
+    job: Watched, cpus: Sequence[int], stressors: int, busy_threads: Sequence[int]
+) -> Iterator[None]:
     """Confine the job to these CPUs with busy processes, since on a large machine it would just move away."""
     niceness = _lowest_priority(busy_threads)
     with ExitStack() as stack:
@@ -28,7 +53,7 @@ def pressure(job: Job, cpus: Sequence[int], stressors: int, busy_threads: Sequen
         for _ in range(stressors):
             stressor = stack.enter_context(
                 subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-c", _STRESSOR, str(os.getpid())],
+                    [*python_command(), "-I", "-S", "-c", _STRESSOR, str(os.getpid())],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -50,7 +75,7 @@ def _lowest_priority(threads: Sequence[int]) -> int:
 
 
 @contextmanager
-def _confined(job: Job, cpus: set[int]) -> Iterator[None]:
+def _confined(job: Watched, cpus: set[int]) -> Iterator[None]:
     everywhere = os.sched_getaffinity(0)
     if cpus == everywhere:
         yield
@@ -68,5 +93,5 @@ def _confined(job: Job, cpus: set[int]) -> Iterator[None]:
                 os.sched_setaffinity(thread, before.get(thread, everywhere))
 
 
-def _threads(job: Job) -> list[int]:
+def _threads(job: Watched) -> list[int]:
     return [thread for process in job.processes() for thread in thread_ids(process.pid)]

@@ -7,13 +7,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .counters import MemoryUse, Snapshot, Usage, busiest_environment, memory_use, take_snapshot
-from .gpu import Device, gpu_in_use
-from .job import Job, JobFinished
-from .job_profile import Gpu, ProbeName
+from .description import settings_of, training_of
+from .errors import InputError, JobError
+from .gpu import GpuWatch
+from .growth import Reservations, read_reservations
+from .job_profile import Gpu, ProbeName, Traffic, Training
+from .libraries import library_versions
 from .machine import usable_cpus
 from .pace import Pacer, Slice, mean_rate
-from .pressure import pressure, stressor_count
+from .pressure import press
+from .traffic import TrafficMeter
 from .warm_up import warm_up
+from .watched import JobFinished, Watched
 
 _SLICE_S = 1.0
 # The share of a core that each kind of reading may cost. A large tree is read less often.
@@ -22,6 +27,18 @@ _MEMORY_CORES = 0.002
 # A rate that falls to this share of what it was means that learning has only now begun.
 _SLOWDOWN = 0.6
 _MAX_FRESH_STARTS = 2
+
+
+@dataclass(frozen=True)
+class Probing:
+    """The probes to take turns with, and on how many cores if not on as many as the job uses."""
+
+    names: tuple[ProbeName, ...] = ("light", "heavy")
+    cores: int | None = None
+    longest_slices: float = 2.2  # for which a job is pressed that does not report meanwhile
+
+
+NO_PROBES = Probing(())
 
 
 @dataclass(frozen=True)
@@ -49,7 +66,13 @@ class Recording:
     probes: list[ProbeSlice] = field(default_factory=list)
     memory: list[tuple[float, MemoryUse]] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict, repr=False)
+    reservations: list[Reservations] = field(default_factory=list)
+    software: dict[str, str] = field(default_factory=dict)
+    training: Training | None = None
     gpu: Gpu | None = None
+    traffic: Traffic | None = None
+    follows_host: bool | None = None
+    never_learned: bool = False
     own_cpu_s: float = 0.0
     own_wall_s: float = 0.0
     finished_early: bool = False
@@ -62,6 +85,11 @@ class Recording:
     def largest_pool(self) -> int:
         """The most busy threads in any one process."""
         return typical_peak([max(s.usage.busy_threads()) for s in self.solo])
+
+    @property
+    def cores_needed(self) -> int:
+        """A pool that is often idle still needs a core for each thread, or it would be pressed by itself."""
+        return min(len(usable_cpus()), max(self.largest_pool, math.ceil(self.cores - 0.15)))
 
     @property
     def rate(self) -> float:
@@ -83,21 +111,26 @@ def typical_peak(counts: list[int]) -> int:
 class Recorder:
     def __init__(
         self,
-        job: Job,
+        job: Watched,
         duration_s: float,
         patience_s: float,
-        gpus_before: dict[int, Device],
+        gpus: GpuWatch,
         on_phase: Callable[[str], None],
+        probing: Probing,
+        traffic: TrafficMeter | None = None,
     ):
-        self._gpus_before = gpus_before
+        self._gpus = gpus
         self._duration_s = duration_s
         self._patience_s = patience_s
         self._on_phase = on_phase
+        self._probing = probing
+        self._traffic = traffic
         self._job = job
         self._pacer = Pacer(job, patience_s)
         self._recording = Recording(startup_s=self._pacer.mark.at_s)
         self._slice_s = self._shortest_s = min(_SLICE_S, duration_s / 12)
-        self._memory_due_s = 0.0
+        self._memory_due_s = self._gpu_due_s = 0.0
+        self._settings: Training | None = None
         self._snapshot = self._take_snapshot()
         self._latest: SoloSlice
 
@@ -112,8 +145,22 @@ class Recorder:
                 if self._alternate(end_s, heed_slowdown=starts_left > 0):
                     break
             self._look_at_gpu()
+            recording.reservations.append(read_reservations(self._snapshot.processes))
         except JobFinished:
             recording.finished_early = True
+        except JobError:
+            if self._traffic is None or len(recording.solo) < 3:
+                raise
+            recording.finished_early = True  # one role fails when its peers have gone
+        if not recording.solo:
+            raise InputError(
+                f"{self._job.name} ended after {self._job.now_s():.1f} s, before its rate could be measured:"
+                f" give it more steps to run, or make it report more often.{self._job.last_output()}"
+            )
+        recording.training = training_of(self._job, self._settings)
+        recording.never_learned = self._job.learning is False
+        recording.gpu = self._gpus.gpu
+        recording.traffic = self._traffic.traffic() if self._traffic else None
         return recording
 
     def _settle(self) -> None:
@@ -126,19 +173,35 @@ class Recorder:
         recording.steady_from_s = self._pacer.mark.at_s - last.duration_s
         recording.steady_from_steps = self._pacer.mark.steps - last.steps
         recording.solo.append(self._latest)
+        recording.software = library_versions(self._snapshot.processes)
+        recording.reservations = [read_reservations(self._snapshot.processes)]
+        self._settings = settings_of(self._job)
         self._look_at_gpu()
+        self._meter_traffic(None)
 
     def _look_at_gpu(self) -> None:
-        pids = {process.pid for process in self._snapshot.processes}
-        self._recording.gpu = gpu_in_use(pids, self._gpus_before) or self._recording.gpu
+        steady = bool(self._recording.solo)
+        self._gpus.look({process.pid for process in self._snapshot.processes}, count_utilisation=steady)
+        self._gpu_due_s = self._job.now_s() + self._duration_s / 20
+
+    def _meter_traffic(self, counted_s: float | None) -> None:
+        if self._traffic:
+            self._traffic.read((process.pid for process in self._snapshot.processes), counted_s)
 
     def _alternate(self, end_s: float, heed_slowdown: bool) -> bool:
         """False if the job slowed down for good, so that what came before was not typical."""
         self._on_phase("measuring")
-        recording = self._recording
-        while not recording.probes or self._job.now_s() + 2 * self._latest.slice.duration_s < end_s:
+        recording, names = self._recording, self._probing.names
+        middle_s, turn_slices = (self._job.now_s() + end_s) / 2, 2 if names else 1
+        while (
+            len(recording.solo) < 2 or self._job.now_s() + turn_slices * self._latest.slice.duration_s < end_s
+        ):
             usual_rate = mean_rate([s.slice for s in recording.solo])
-            self._probe("heavy" if len(recording.probes) % 2 else "light", end_s)
+            if len(recording.reservations) == 1 and self._job.now_s() > middle_s - self._slice_s:
+                recording.reservations.append(read_reservations(self._snapshot.processes))
+            if names:
+                self._probe(names[len(recording.probes) % len(names)], end_s)
+                self._meter_traffic(None)
             slow = self._solo().rate < _SLOWDOWN * usual_rate
             recording.solo.append(self._latest)
             if slow and heed_slowdown and self._stays_below(_SLOWDOWN * usual_rate):
@@ -161,29 +224,23 @@ class Recorder:
         before, self._snapshot = self._snapshot, self._take_snapshot()
         self._latest = SoloSlice(piece, self._snapshot.since(before), whole_cycles)
         self._sample_memory()
+        self._meter_traffic(piece.duration_s if self._recording.solo else None)
+        if self._job.now_s() >= self._gpu_due_s:
+            self._look_at_gpu()
         self._recording.own_cpu_s += time.process_time() - cpu_s
         self._recording.own_wall_s += time.monotonic() - wall_s
         return piece
 
     def _probe(self, name: ProbeName, end_s: float) -> None:
-        """Press the job until it reports. If it all but stops, let go, and let it finish the slice alone."""
-        recording, cpus = self._recording, usable_cpus()
-        # A pool that is often idle still needs a core for each thread, or it would be pressed by itself.
-        cores = min(len(cpus), max(recording.largest_pool, math.ceil(recording.cores - 0.15)))
+        recording = self._recording
+        cores = self._probing.cores or recording.cores_needed
         busy = [thread for _, thread in recording.solo[-1].usage.busy()]
         usual_s = min(s.slice.duration_s for s in recording.solo[-2:])
-        longest_s = max(usual_s, min(2.2 * usual_s, end_s - self._job.now_s() - usual_s))
-        with pressure(self._job, cpus[-cores:], stressor_count(name, cores), busy):
-            end = self._pacer.wait(self._slice_s, self._job.now_s() + longest_s)
-            pressed = self._take_snapshot()
-        usage = pressed.since(self._snapshot)
-        if end is None:
-            lifted_s = self._job.now_s() - self._pacer.mark.at_s
-            piece = self._pacer.close(self._pacer.finish(0, learn_cycle=False), lifted_s)
-            pressed = self._take_snapshot()
-        else:
-            piece = self._pacer.close(end, math.inf)
-        self._snapshot = pressed
+        longest_s = max(
+            usual_s, min(self._probing.longest_slices * usual_s, end_s - self._job.now_s() - usual_s)
+        )
+        piece, usage = press(self._pacer, self._snapshot, name, cores, busy, self._slice_s, longest_s)
+        self._snapshot = self._take_snapshot()
         recording.probes.append(ProbeSlice(name, cores, piece, usage, len(recording.solo) - 1))
 
     def _take_snapshot(self) -> Snapshot:

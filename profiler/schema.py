@@ -1,5 +1,6 @@
 """Parse outside data into frozen types, with errors that name the field and the cause."""
 
+import re
 import reprlib
 from typing import Annotated, Any, Self
 
@@ -26,6 +27,11 @@ def check_name(name: str) -> str:
             " with a letter or digit at each end"
         )
     return name
+
+
+def as_name(text: str) -> str:
+    """The nearest that keeps that rule."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:100].strip("-") or "job"
 
 
 Name = Annotated[str, AfterValidator(check_name)]

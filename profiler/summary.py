@@ -1,15 +1,14 @@
 """Boil a recording down to the figures of a profile."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import get_args
 
+from .growth import bytes_to_come, slope
 from .job_profile import (
-    THREAD_VARIABLES,
     Cpu,
-    Gpu,
     Io,
     Measurement,
     Memory,
@@ -17,6 +16,7 @@ from .job_profile import (
     ProbeName,
     ProfileSpec,
     Threads,
+    thread_settings,
 )
 from .machine import describe_machine
 from .pace import mean_rate, retention
@@ -24,13 +24,7 @@ from .pressure import stressor_count
 from .recording import Recording, typical_peak
 
 
-def summarise(
-    recording: Recording,
-    follow_host: bool | None,
-    gpu: Gpu | None,
-    environment: Mapping[str, str],
-    warnings: Sequence[str],
-) -> ProfileSpec:
+def summarise(recording: Recording, warnings: Sequence[str] = ()) -> ProfileSpec:
     usages = [s.usage for s in recording.solo]
     solo_s = sum(usage.duration_s for usage in usages)
     threads = [thread for usage in usages for thread in usage.threads.values()]
@@ -46,15 +40,18 @@ def summarise(
             busy=typical_peak([sum(usage.busy_threads()) for usage in usages]),
             largest_pool=recording.largest_pool,
             busy_processes=typical_peak([len(usage.busy_threads()) for usage in usages]),
-            follow_host=follow_host,
-            environment={name: environment[name] for name in THREAD_VARIABLES if name in environment},
+            follow_host=recording.follows_host,
+            environment=thread_settings(recording.environment),
         ),
         memory=_memory(recording),
         io=Io(
             read_bytes_per_s=_rounded(sum(usage.read_bytes for usage in usages) / solo_s),
             write_bytes_per_s=_rounded(sum(usage.write_bytes for usage in usages) / solo_s),
         ),
-        gpu=gpu,
+        gpu=recording.gpu,
+        traffic=recording.traffic,
+        training=recording.training,
+        software=recording.software or None,
         probes=tuple(probe for name in get_args(ProbeName) if (probe := _probe(recording, name))),
         machine=describe_machine(),
         measurement=Measurement(
@@ -91,10 +88,12 @@ def _probe(recording: Recording, name: ProbeName) -> Probe | None:
 
 def _memory(recording: Recording) -> Memory:
     steady = [(at_s, use.now_bytes) for at_s, use in recording.memory if at_s >= recording.steady_from_s]
-    growth = statistics.linear_regression(*zip(*steady, strict=True)).slope if len(steady) > 1 else 0.0
+    growth, peak_bytes = slope(steady), max(use.peak_bytes for _, use in recording.memory)
+    to_come = bytes_to_come(recording.reservations, growth, recording.rate, recording.training)
     return Memory(
-        peak_bytes=max(use.peak_bytes for _, use in recording.memory),
-        growth_bytes_per_s=_rounded(max(0.0, growth)),
+        peak_bytes=peak_bytes,
+        growth_bytes_per_s=_rounded(growth),
+        projected_peak_bytes=to_come and peak_bytes + to_come,
     )
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from .job import Job
 from .pace import Slice
+from .watched import Watched
 
 _AGREEMENT = 1.3
 
 
-def warm_up(job: Job, take_slice: Callable[[], Slice], at_least_s: float, patience_s: float) -> Slice:
+def warm_up(job: Watched, take_slice: Callable[[], Slice], at_least_s: float, patience_s: float) -> Slice:
     """Take solo slices until learning has begun and the rate holds, and return the last of them.
 
     A job that never says that it learns is waited for `patience_s`. One whose rate never holds is given
@@ -17,9 +17,9 @@ def warm_up(job: Job, take_slice: Callable[[], Slice], at_least_s: float, patien
     started_s = job.now_s()
     slices: list[Slice] = []
     while True:
-        was_learning = job.counter.learning
+        was_learning = job.learning
         latest = take_slice()
-        if job.counter.learning is False and job.now_s() - started_s < patience_s:
+        if job.learning is False and job.now_s() - started_s < patience_s:
             continue
         if was_learning and latest.duration_s > 2 * at_least_s:
             return latest  # too long a slice to spend on a second opinion

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import StrPath, read_documents
 from rlsched.profiler.job import Command
+from rlsched.profiler.logs.output import compile_steps_regex
 from rlsched.profiler.schema import check_name
-from rlsched.profiler.steps import compile_steps_regex
 
 from .annotations import STEPS_REGEX
 from .workloads import Workload, read_workloads

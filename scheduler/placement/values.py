@@ -167,7 +167,7 @@ class KnownProfile:
     @classmethod
     def of(cls, profile: JobProfile) -> Self:
         spec = profile.spec
-        return cls(Traits.of(spec), spec.memory.peak_bytes, spec.threads.environment, spec.traffic)
+        return cls(Traits.of(spec), spec.memory.most_bytes, spec.threads.environment, spec.traffic)
 
     def __hash__(self) -> int:
         return hash(self.traits.steps_per_s)

@@ -127,7 +127,7 @@ def test_too_few_pairs_are_refused(tmp_path, use, count):
 def test_a_profile_records_the_gpu_only_of_a_job_that_uses_it(monkeypatch, tmp_path, hides_pids):
     install_gpu(monkeypatch, tmp_path, hides_pids=hides_pids)
     if hides_pids:
-        monkeypatch.setattr("rlsched.profiler.gpu._has_driver_open", lambda pid: True)
+        monkeypatch.setattr("rlsched.profiler.gpu.has_driver_open", lambda pid: True)
     user, other = (
         measure(toy("--tag", tag), name="toy", steps_regex=STEPS, duration_s=1, restart=False).spec
         for tag in (tmp_path, "none")

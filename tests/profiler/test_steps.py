@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsched.profiler import InputError
-from rlsched.profiler.steps import StepCounter, parse_count
+from rlsched.profiler.logs.output import parse_count
+from rlsched.profiler.steps import StepCounter
 
 TABLE = "| time/              |      |\n|    fps             | 273  |\n|    total_timesteps | {} |\n"
 
@@ -61,9 +62,9 @@ def test_standard_error_does_not_break_into_a_line_of_standard_output():
 def test_stable_baselines3_needs_no_regex_and_says_when_it_learns():
     counter = StepCounter(None)
     assert counter.feed(1, TABLE.format(200).encode()) == 200
-    assert counter.learning is False
+    assert counter.output.learning is False
     assert counter.feed(1, (TABLE.format(400) + "| train/             |      |\n").encode()) == 400
-    assert counter.learning is True
+    assert counter.output.learning is True
 
 
 def test_a_count_that_starts_again_goes_on_rising_and_a_late_line_is_ignored():

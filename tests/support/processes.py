@@ -107,3 +107,15 @@ def self_signed(folder):
 def metric(client, name):
     lines = client.get("/metrics").text.splitlines()
     return next(float(line.split()[1]) for line in lines if line.startswith(f"rlsched_{name} "))
+
+
+def q_job(*args):
+    return [sys.executable, str(Path(__file__).with_name("q_job.py")), *map(str, args)]
+
+
+def corpus_job(script, *args):
+    """One of the real jobs that the shipped corpus was measured on. Each prints `steps=N`."""
+    return [sys.executable, str(ROOT / "benchmarks" / "corpus" / f"{script}_job.py"), *map(str, args)]
+
+
+BUSY = [sys.executable, "-c", "while True: pass"]

@@ -62,6 +62,7 @@ spec:
                 properties:
                   peakBytes: {type: integer, minimum: 0, maximum: 1.0e+18}
                   growthBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+                  projectedPeakBytes: {type: integer, minimum: 0, maximum: 1.0e+18, description: Once its replay buffer is full.}
               io:
                 description: Traffic to and from storage.
                 type: object
@@ -76,6 +77,7 @@ spec:
                 properties:
                   model: {type: string}
                   memoryBytes: {type: integer, minimum: 0, maximum: 1.0e+18}
+                  utilisation: {type: number, minimum: 0, maximum: 1, description: The share of the time in which it ran a kernel.}
                   selfRetention: {type: number, minimum: 0, maximum: 100, description: Its rate beside a copy of itself over its rate alone.}
                   batch: {type: integer, minimum: 1, maximum: 1000000, description: Samples in one gradient step.}
               traffic:
@@ -85,6 +87,35 @@ spec:
                 properties:
                   rolloutBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18, description: From actors to learners.}
                   weightBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18, description: From learners to actors.}
+              training:
+                description: What the job's framework says of it.
+                type: object
+                required: [framework]
+                properties:
+                  framework: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9_./:+-]{0,79}$"}
+                  algorithm: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9_./:+-]{0,79}$"}
+                  environment: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9_./:+-]{0,79}$"}
+                  images: {type: boolean, description: Whether its observations are images.}
+                  environments: {type: integer, minimum: 1, maximum: 1000000}
+                  workers: {type: integer, minimum: 0, maximum: 1000000, description: Processes that step the environments.}
+                  hidden:
+                    description: The sizes of the dense layers.
+                    type: array
+                    maxItems: 100
+                    items: {type: integer, minimum: 1, maximum: 1000000}
+                  batch: {type: integer, minimum: 1, maximum: 1000000000, description: Samples in one gradient step.}
+                  updatesPerStep: {type: number, minimum: 0, maximum: 1.0e+18}
+                  bufferSize: {type: integer, minimum: 0, maximum: 1.0e+18, description: Transitions in the full replay buffer.}
+                  framesPerStep: {type: integer, minimum: 1, maximum: 1000000}
+                  threads: {type: integer, minimum: 1, maximum: 1000000}
+                  usesGpu: {type: boolean}
+                  totalSteps: {type: integer, minimum: 0, maximum: 1.0e+18, description: That it is to take.}
+                  steps: {type: integer, minimum: 0, maximum: 1.0e+18, description: That it had taken.}
+                  reward: {type: number, minimum: -1.0e+18, maximum: 1.0e+18, description: The mean over its last episodes.}
+              software:
+                description: The versions of its runtime and libraries, and its image.
+                type: object
+                additionalProperties: {type: string}
               probes:
                 description: How the job fared when it shared its cores with busy processes.
                 type: array

@@ -1,0 +1,1 @@
+"""Say why a job is slow. `examine` watches it, and each check reads what was seen."""

@@ -1,0 +1,201 @@
+"""Watch a job from its first report, and keep what the checks need."""
+
+import os
+import re
+import time
+from contextlib import suppress
+
+import psutil
+
+from ..counters import busiest_environment, memory_use, take_snapshot
+from ..description import settings_of, training_of
+from ..gpu import GpuWatch, has_driver_open
+from ..growth import read_reservations
+from ..job_profile import thread_settings
+from ..libraries import library_versions
+from ..machine import describe_machine
+from ..pace import first_report
+from ..procfs import command_line, read_text
+from ..progress import Progress
+from ..watched import JobFinished, Watched
+from .examination import Examination, Process
+from .stacks import Sampler
+from .surroundings import CpuWatch, shared_memory, shared_memory_use
+
+_SETTLING_SHARE = 0.15
+# Snapshots are as frequent as these allow: their least distance, their cost in cores, and their number.
+_SNAPSHOT_S, _SNAPSHOT_CORES, _MOST_SNAPSHOTS = 0.1, 0.03, 600
+_SLOW_READINGS = 16
+_MOST_REPORTS = 20_000
+_POOL_LIBRARY = re.compile(r"lib(?:[gi]?omp|mkl|\w*openblas|blis)")
+_ARRAYS = re.compile(r"/(?:numpy|torch|jaxlib|tensorflow)/")
+
+
+class Examiner:
+    def __init__(self, job: Watched, gpus: GpuWatch, duration_s: float, progress: Progress) -> None:
+        self._job, self._gpus, self._duration_s, self._progress = job, gpus, duration_s, progress
+        self.seen = Examination(describe_machine())
+        self._sampler: Sampler | None = None
+        self._cpu_watch: CpuWatch | None = None
+        self._snapshot_due_s = self._slow_due_s = self._memory_due_s = 0.0
+        self._shm_used: list[int] = []
+
+    def examine(self, patience_s: float) -> Examination:
+        """Raises JobError if the job fails, and `seen` then has what came before."""
+        job, seen = self._job, self.seen
+        seen.reports.append(first_report(job, patience_s))
+        self._progress.enter("watching")
+        try:
+            self._snapshot()
+            self._start_sampler(2 * self._duration_s + patience_s)
+            self._watch(patience_s)
+        except JobFinished:
+            seen.finished = True
+        finally:
+            if self._sampler:
+                seen.stacks = self._sampler.finish()
+        seen.training = training_of(job, seen.training)
+        seen.gpu, seen.gpu_pids = self._gpus.gpu, self._gpus.pids
+        seen.last_lines = job.counter.last_lines()
+        self._note_the_unknown()
+        return seen
+
+    def _watch(self, patience_s: float) -> None:
+        job, seen, duration_s = self._job, self.seen, self._duration_s
+        seen.steady_from_s = began_s = job.now_s()
+        self._run_until(began_s + _SETTLING_SHARE * duration_s)
+        while job.learning is False and job.now_s() < began_s + patience_s:
+            self._run_until(job.now_s() + 0.5)
+        self._snapshot()
+        seen.steady_from_s = seen.end_s
+        self._describe()
+        own = [os.getpid(), *filter(None, [self._sampler.pid if self._sampler else None])]
+        pid = self._busiest()
+        with suppress(OSError):
+            cpus = set().union(*(os.sched_getaffinity(each) for each in (pid, *self._pids())))
+            seen.cpus, self._cpu_watch = len(cpus), CpuWatch(pid, cpus, own)
+        end_s = max(began_s + duration_s, job.now_s() + duration_s / 2)
+        self._run_until((job.now_s() + end_s) / 2)
+        self._describe()
+        self._run_until(end_s)
+        # A job that reports rarely is given time for a rate.
+        while (
+            job.now_s() < end_s + duration_s and sum(r.at_s >= seen.steady_from_s for r in seen.reports) < 2
+        ):
+            self._run_until(job.now_s() + 0.5)
+        self._snapshot()
+        self._slow_readings()
+        self._describe()
+
+    def _run_until(self, end_s: float) -> None:
+        job, reports = self._job, self.seen.reports
+        while job.now_s() < end_s:
+            if report := job.next_report(min(end_s, self._snapshot_due_s)):
+                if len(reports) > 1 and report.at_s - reports[-2].at_s < self._duration_s / _MOST_REPORTS:
+                    reports.pop()
+                reports.append(report)
+            if job.now_s() >= self._snapshot_due_s:
+                self._snapshot()
+                if job.now_s() >= self._slow_due_s:
+                    self._slow_readings()
+
+    def _snapshot(self) -> None:
+        seen, before_s = self.seen, time.process_time()
+        snapshot = take_snapshot(self._job)
+        if not snapshot.threads and not seen.snapshots:
+            seen.snapshots.append(snapshot)
+        elif snapshot.threads:  # else it has just ended
+            seen.snapshots.append(snapshot)
+            # Of all threads, the one that makes the steps has run longest, or else waits most often.
+            lately = snapshot.since(seen.snapshots[0]).threads
+            pid, thread = max(
+                lately, key=lambda ids: lately[ids].run_s + 1e-3 * lately[ids].voluntary_switches
+            )
+            if (function := read_text(pid, f"task/{thread}/wchan")) not in ("", "0"):
+                seen.blocked_in.append((snapshot.at_s, function))
+        affordable_s = (time.process_time() - before_s) / _SNAPSHOT_CORES
+        self._snapshot_due_s = snapshot.at_s + max(
+            _SNAPSHOT_S, affordable_s, self._duration_s / _MOST_SNAPSHOTS
+        )
+
+    def _slow_readings(self) -> None:
+        seen, pids, before_s = self.seen, self._pids(), time.process_time()
+        if now_bytes := memory_use(seen.snapshots[-1].processes).now_bytes:
+            seen.memory.append((seen.end_s, now_bytes))
+        self._gpus.look(set(pids), count_utilisation=self._cpu_watch is not None)
+        if space := shared_memory_use(self._busiest()):
+            self._shm_used.append(space[1])
+            most = max(self._shm_used)
+            if seen.shared_memory is None or most > seen.shared_memory.used_bytes:
+                seen.shared_memory = shared_memory(pids, space[0], most, grew=most > min(self._shm_used))
+        if watch := self._cpu_watch:
+            busy_cores = watch.busy_cores()
+            steady = seen.usage_within(seen.steady_from_s, seen.end_s)
+            if busy_cores is not None and steady:
+                seen.others_cores = max(0.0, busy_cores - steady.cpu_s / steady.duration_s)
+            seen.throttling, seen.memory_limit_bytes = watch.throttling(), watch.memory_limit_bytes
+        affordable_s = (time.process_time() - before_s) / _SNAPSHOT_CORES
+        self._slow_due_s = seen.end_s + max(self._duration_s / _SLOW_READINGS, affordable_s)
+
+    def _describe(self) -> None:
+        """What changes little. It is read more than once, since the job may end at any time."""
+        seen = self.seen
+        snapshot = seen.snapshots[-1]
+        for process in snapshot.processes:
+            with suppress(psutil.Error):
+                mapped, argv = read_text(process.pid, "maps"), tuple(command_line(process.pid))
+                libraries = (bool(pattern.search(mapped)) for pattern in (_POOL_LIBRARY, _ARRAYS))
+                seen.processes[process.pid] = Process(process.ppid(), argv, _program(process), *libraries)
+        for pid, thread in snapshot.threads:
+            seen.thread_names[thread] = read_text(pid, f"task/{thread}/comm").strip()
+        with suppress(psutil.Error, OSError):
+            connections = psutil.Process(self._busiest()).net_connections()
+            seen.peers = sorted({f"{c.raddr[0]} port {c.raddr[1]}" for c in connections if c.raddr})
+        seen.environment = thread_settings(busiest_environment(snapshot.since(seen.snapshots[0])))
+        seen.software |= library_versions(snapshot.processes)
+        seen.training = seen.training or settings_of(self._job)
+        seen.reservations.append(read_reservations(snapshot.processes))
+
+    def _pids(self) -> list[int]:
+        return list(dict.fromkeys(pid for pid, _ in self.seen.snapshots[-1].threads))
+
+    def _busiest(self, among: list[int] | None = None) -> int:
+        """By all the CPU time that it has used."""
+        threads = self.seen.snapshots[-1].threads
+        run_s = dict.fromkeys(among or self._pids(), 0.0)
+        for (pid, _), thread in threads.items():
+            if pid in run_s:
+                run_s[pid] += thread.run_s
+        return max(run_s, key=run_s.__getitem__, default=0)
+
+    def _start_sampler(self, longest_s: float) -> None:
+        pythons = [p.pid for p in self.seen.snapshots[-1].processes if "python" in _program(p).lower()]
+        if pythons:
+            self._sampler = Sampler(self._busiest(pythons), self._job.now_s(), longest_s)
+
+    def _note_the_unknown(self) -> None:
+        seen = self.seen
+        no_stacks = self._sampler.problem if self._sampler else "it is not a Python job"
+        waits = any(thread.wait_s for snapshot in seen.snapshots for thread in snapshot.threads.values())
+        unknown = {
+            f"No call is named, since there are no Python stacks: {no_stacks}.": no_stacks,
+            "The kernel does not count the time that threads wait for a CPU.": not waits,
+            "Its cgroup cannot be seen, so its CPU and memory limits are unknown.": (
+                self._cpu_watch and not self._cpu_watch.sees_cgroup
+            ),
+            "It has the GPU's driver open, but NVML does not say how busy it keeps the GPU.": (
+                (seen.gpu is None or seen.gpu.utilisation is None) and any(map(has_driver_open, self._pids()))
+            ),
+            "It reported no update, so only the steps before learning were seen.": self._job.learning
+            is False,
+            "It ended early, so less of it was seen.": seen.finished,
+        }
+        seen.unknown += [text for text, applies in unknown.items() if applies]
+
+
+def _program(process: psutil.Process) -> str:
+    with suppress(psutil.Error):
+        return os.path.basename(process.exe())  # noqa: PTH119
+    with suppress(psutil.Error):
+        return process.name()
+    return ""

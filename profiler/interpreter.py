@@ -1,0 +1,15 @@
+"""How to start another Python like this one."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def python_command() -> list[str]:
+    """In a job's image, ours runs through the dynamic loader that came with it (see `kit.py`)."""
+    with suppress(OSError):
+        words = [os.fsdecode(word) for word in Path("/proc/self/cmdline").read_bytes().split(b"\0")]
+        if words[1:2] == ["--library-path"]:
+            return words[:4]
+    return [sys.executable]

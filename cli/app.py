@@ -20,13 +20,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 # Everything after the job's first word is the job's, even without `--`.
-for runner in (measuring.profile, diagnosing.doctor):
+for runner in (measuring.profile, diagnosing.doctor, diagnosing.tune):
     app.command(context_settings={"allow_interspersed_args": False})(runner)
 for command in (
     estimating.estimate,
     predicting.predict,
     scheduling.place,
     scheduling.serve,
+    scheduling.agent,
     scheduling.scheduler_config,
     measuring.calibrate,
     predicting.train,

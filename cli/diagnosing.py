@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -11,6 +11,9 @@ from rlsched.profiler.errors import InputError
 
 from .options import AsJson, JobCommand, LogFile, Pid, StartupTimeout, StepsRegex, check_subject
 from .terminal import complain, print_json, progress_bar, say, steps_per_s
+
+if TYPE_CHECKING:
+    from rlsched.profiler.tuning import Tuning
 
 
 def doctor(
@@ -52,3 +55,70 @@ def doctor(
     speed = f"{steps_per_s(diagnosis.steps_per_s)} steps/s" if diagnosis.steps_per_s else "an unknown speed"
     verdict = "" if diagnosis.findings else "No finding. "
     say(f"{verdict}It ran at {speed} on {diagnosis.cpu_cores:.2f} cores.")
+
+
+def tune(
+    command: JobCommand = None,
+    files: Annotated[
+        list[Path] | None,
+        Option("--filename", "-f", metavar="FILE", help="A Pod or Job, whose command is run here instead."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Write the patch here too.")
+    ] = None,
+    container: Annotated[str, Option(help="The container's name in the patch, for a command.")] = "main",
+    steps_regex: StepsRegex = None,
+    duration: Annotated[float, Option(metavar="SECONDS", help="For each trial.")] = 20,
+    startup_timeout: StartupTimeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Try thread counts and wait policies, and print a patch for the pod. Nothing is changed."""
+    from rlsched.profiler import tuning
+    from rlsched.profiler.files import check_writable, to_yaml, write_whole
+    from rlsched.profiler.job import Command
+    from rlsched.scheduler.objects.shapes import Container
+    from rlsched.scheduler.patching import Target, patch_for, read_target
+
+    if bool(command) == bool(files):
+        raise InputError("give either a command after --, as in `-- python train.py`, or -f FILE")
+    job, target = Command("the job", tuple(command or ()), steps_regex), Target(Container(name=container))
+    if files:
+        job, target = read_target(files, steps_regex)
+    if output:
+        check_writable(output)
+        if output.exists() and any(file.exists() and output.samefile(file) for file in files or ()):
+            raise InputError(f"{output}: is the manifest itself; write the patch to another file")
+    with progress_bar() as on_progress:
+        result = tuning.tune(job, duration, startup_timeout, on_progress)
+    patch = patch_for(result.best, target)
+    if as_json:
+        keys = ("env", "threads", "cpu_cores", "alone_steps_per_s", "pressed_steps_per_s")
+        trials = [
+            {key: getattr(t, key) for key in keys} | {"chosen": t is result.best} for t in result.trials
+        ]
+        gains = {"gain_alone": round(result.gain_alone, 2), "gain_pressed": round(result.gain_pressed, 2)}
+        print_json({"patch": patch, **gains, "trials": trials, "notes": result.notes})
+    else:
+        _show_trials(result)
+        print(to_yaml(patch), end="")
+    if output:
+        write_whole(output, to_yaml(patch).encode())
+
+
+def _show_trials(result: "Tuning") -> None:
+    """As comments, so that all of standard output is the patch."""
+    lines = [f"{'setting':<44}{'cores':>6}{'alone':>10}{'pressed':>10}  (steps/s)"]
+    for trial in result.trials:
+        speeds = (steps_per_s(trial.alone_steps_per_s), steps_per_s(trial.pressed_steps_per_s))
+        chosen = "  <- chosen" if trial is result.best else ""
+        lines.append(f"{trial.label:<44}{trial.cpu_cores:>6.2f}{speeds[0]:>10}{speeds[1]:>10}{chosen}")
+    if result.best.env:
+        lines.append(
+            f"It is then {result.gain_alone:.2g} times as fast alone, and {result.gain_pressed:.3g} times"
+            " beside a busy neighbour."
+        )
+        lines += ["Another thread count can change seeded results."] * ("OMP_NUM_THREADS" in result.best.env)
+    else:
+        lines.append("Its thread settings are as good as any that were tried.")
+    for line in (*lines, *result.notes):
+        say(f"# {line}")

@@ -49,11 +49,14 @@ def profile(
     if files:
         if command or pid is not None or log or role:
             raise InputError("with -f, the file says what to run: give no command, --pid, --log or --role")
-        from rlsched.scheduler.remote.profiling import Order, profile_on_cluster
+        from rlsched.scheduler.remote.pods import Order
+        from rlsched.scheduler.remote.profiling import profile_on_cluster
 
         order = Order(name, steps_regex, duration, startup_timeout, restart)
         with progress_bar() as on_progress:
             outcome = profile_on_cluster(files, kubeconfig, image, order, on_progress)
+        if len(outcome.stored) < len(outcome.profiles):  # minutes of measuring must not be lost
+            output = output or Path("/dev/stdout")
         if outcome.profiles:
             deliver(outcome.profiles, output)
         for stored in outcome.stored:

@@ -49,21 +49,70 @@ def predict(
 
 
 def train(
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the model.")],
     corpora: Corpora = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Where to write the model.")
+    ] = None,
     with_shipped: Annotated[bool, Option("--with-shipped", help="Add the shipped corpus to these.")] = False,
+    kubeconfig: Annotated[
+        Path | None, Option(metavar="FILE", help="Learn from what this cluster's agents observed too.")
+    ] = None,
+    cluster: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The same, from `kubectl get observationlogs,jobprofiles -A -o yaml`."),
+    ] = None,
+    adopt: Annotated[
+        bool, Option("--adopt", help="Have the cluster use the model, if it is better on left-out jobs.")
+    ] = False,
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="The model to beat, if `serve` was given one.")
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Fit a model to measured groups."""
+    """Fit a model to measured groups, and to a cluster's observations."""
     from rlsched import predictor
     from rlsched.predictor.corpus import is_corpus
     from rlsched.profiler import InputError
     from rlsched.profiler.files import check_writable
 
-    check_writable(output)
-    if output.is_file() and is_corpus(output):
-        raise InputError(f"{output}: is a corpus; write the model to another file")
-    predictor.train(*corpora or (), with_shipped=with_shipped).save(output)
-    say(f"Wrote {output}")
+    if output is None and not adopt:
+        raise InputError(
+            "--output: missing: say where to write the model, as in `-o model.ubj`, or use --adopt"
+        )
+    if model and not adopt:
+        raise InputError("--model goes with --adopt")
+    if output:
+        check_writable(output)
+        if output.is_file() and is_corpus(output):
+            raise InputError(f"{output}: is a corpus; write the model to another file")
+    observations, verdict = 0, None
+    if kubeconfig or cluster or adopt:
+        from rlsched.scheduler.learning import learn
+
+        lesson = learn(
+            corpora or (), with_shipped, cluster, kubeconfig, adopt=adopt, served=load_model(model)
+        )
+        trained, observations, verdict = lesson
+    else:
+        trained = predictor.train(*corpora or (), with_shipped=with_shipped)
+    if output:
+        trained.save(output)
+    if as_json:
+        contest = asdict(verdict) if verdict else {}
+        print_json(
+            {
+                "observations": observations,
+                "adopted": contest.pop("is_better", False),
+                "contest": contest or None,
+            }
+        )
+        return
+    if observations:
+        say(f"Learned from {observations} observations")
+    if verdict:
+        say(f"{'Adopted' if verdict.is_better else 'Not adopted'}: {verdict.reason}")
+    if output:
+        say(f"Wrote {output}")
 
 
 def evaluate(

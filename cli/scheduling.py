@@ -1,4 +1,4 @@
-"""The commands around placement: `place`, `serve` and `scheduler-config`."""
+"""The commands around placement: `place`, `serve`, `agent` and `scheduler-config`."""
 
 import logging
 from dataclasses import asdict
@@ -69,9 +69,38 @@ def serve(
     """Run the kube-scheduler extender and the REST service."""
     from rlsched.scheduler.service import server
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
+    _log_to_terminal()
     listeners = server.Listeners(host, port, extender_port, token_file, tls_cert, tls_key)
     server.serve(listeners, cluster, kubeconfig, model=model, settings=settings, lease=lease, shadow=shadow)
+
+
+def agent(
+    node: Annotated[str, Option(metavar="NAME", help="The Node that this machine is.")],
+    kubeconfig: Kubeconfig = None,
+    host: Annotated[str, Option(help="The address that serves metrics.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="N")] = 9464,
+    cgroup_root: Annotated[Path, Option(metavar="FOLDER")] = Path("/sys/fs/cgroup"),
+    pod_logs: Annotated[Path, Option(metavar="FOLDER")] = Path("/var/log/pods"),
+    interval: Annotated[float, Option(metavar="SECONDS", help="Between readings.")] = 10,
+    window: Annotated[float, Option(metavar="SECONDS", help="The length of an observation.")] = 300,
+) -> None:
+    """Report what this node's pods really use, and how fast they run."""
+    from rlsched.scheduler.agent.run import run_agent
+
+    _log_to_terminal()
+    run_agent(
+        node,
+        kubeconfig,
+        (host, port),
+        cgroup_root=cgroup_root,
+        pod_logs=pod_logs,
+        interval_s=interval,
+        window_s=window,
+    )
+
+
+def _log_to_terminal() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.INFO)
 
 
 def scheduler_config(

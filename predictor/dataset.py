@@ -15,6 +15,7 @@ from .demand import demand_of
 from .features import Table, describe
 from .gpu_training import Measured, check_pairs
 from .mix import Batch, Floats, Mask, Mix, Tenant, Traits
+from .observed import Case
 
 MIN_JOBS = 3
 MIN_GROUPS = 10
@@ -32,24 +33,26 @@ class Dataset:
     digests: dict[str, set[str]]
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> Self:
-        mixes = []
+    def of(cls, runs: Sequence[Run], observed: Sequence[Case] = ()) -> Self:
+        cases = []
         digests: dict[str, set[str]] = {}
         for group, jobs in runs:
             tenants = []
             for member, job in zip(group.members, jobs, strict=True):
                 tenants.append(Tenant(Traits.of(job.profile.spec), member.request_cores, member.limit_cores))
                 digests.setdefault(member.job, set()).add(job.command_digest)
-            mixes.append(Mix(group.cpus, tuple(tenants)))
-        batch = Batch(mixes)
-        members = [member for group, _ in runs for member in group.members]
-        return cls(
+            names, retentions = zip(*((m.job, m.retention) for m in group.members), strict=True)
+            cases.append(Case(Mix(group.cpus, tuple(tenants)), names, retentions))
+        cases += observed
+        batch = Batch([case.mix for case in cases])
+        data = cls(
             table=describe(batch, demand_of(batch)),
-            measured=np.array([member.retention for member in members]),
-            job=np.array([member.job for member in members], dtype=str),
+            measured=np.array([retention for case in cases for retention in case.retentions]),
+            job=np.array([name for case in cases for name in case.jobs], dtype=str),
             group=batch.mix,
             digests=digests,
         )
+        return data.take(~np.isnan(data.measured)) if observed else data  # some neighbours show no rate
 
     @property
     def jobs(self) -> list[str]:
@@ -79,9 +82,11 @@ class Dataset:
             )
 
 
-def learnable(on_cpu: Sequence[Run], pairs: list[Measured]) -> tuple[Dataset | None, list[Measured]]:
+def learnable(
+    on_cpu: Sequence[Run], pairs: list[Measured], observed: Sequence[Case] = ()
+) -> tuple[Dataset | None, list[Measured]]:
     """The rows for the CPU model and for the GPU's. Too few of one kind do not stand in the other's way."""
-    data = Dataset.of(on_cpu)
+    data = Dataset.of(on_cpu, observed)
     cpu_fault, gpu_fault = _fault(data.check_size), _fault(lambda: check_pairs(pairs))
     if cpu_fault and gpu_fault:
         raise gpu_fault if pairs and not data.group_count else cpu_fault

@@ -54,6 +54,11 @@ class Traits(NamedTuple):
     gpu: Gpu | None = None
 
     @classmethod
+    def of_use(cls, cores: float) -> Self:
+        """For work of which nothing else is known."""
+        return cls(cores, threads=max(1, math.ceil(cores)))
+
+    @classmethod
     def of(cls, spec: ProfileSpec) -> Self:
         # Pooled over whichever probes there was time for. CPU time is exact, where a step count is noisy.
         cpu = sum(probe.cpu_retention * probe.duration_s for probe in spec.probes)
@@ -100,7 +105,7 @@ class Tenant:
     row: bytes = field(init=False, repr=False, compare=False)  # joined, these are a batch's matrix
 
     def __post_init__(self) -> None:
-        traits = self.traits or Traits(self.request_cores, threads=max(1, math.ceil(self.request_cores)))
+        traits = self.traits or Traits.of_use(self.request_cores)
         row = _ROW.pack(
             *traits[:-1],
             self.request_cores,

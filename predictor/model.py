@@ -36,15 +36,31 @@ class Model:
     def load(cls, path: StrPath | None = None) -> Self:
         """Open a file that `train` wrote, or with no path the model that ships with rlsched."""
         path = Path(path or DEFAULT_MODEL)
-        cpu = CpuModel(*decode(read_bytes(path), CpuMetadata, FEATURES, str(path)))
-        gpu = cpu.booster.attr(_GPU_KEY)
-        return cls(cpu, decode_gpu_model(gpu.encode(), str(path)) if gpu else None)
+        return cls(*_decode_parts(read_bytes(path), str(path)))
 
     def save(self, path: StrPath) -> None:
-        booster = self._cpu.booster.copy()
-        gpu = encode(self._gpu.booster, self._gpu.metadata, "json").decode() if self._gpu else None
-        booster.set_attr(**{_GPU_KEY: gpu})
-        write_whole(Path(path), encode(booster, self._cpu.metadata))
+        write_whole(Path(path), encode_model(self))
+
+
+def encode_model(model: Model) -> bytes:
+    booster = model._cpu.booster.copy()
+    gpu = encode(model._gpu.booster, model._gpu.metadata, "json").decode() if model._gpu else None
+    booster.set_attr(**{_GPU_KEY: gpu})
+    return encode(booster, model._cpu.metadata)
+
+
+def decode_model(data: bytes, where: str) -> Model:
+    return Model(*_decode_parts(data, where))
+
+
+def _decode_parts(data: bytes, where: str) -> tuple[CpuModel, GpuModel | None]:
+    cpu = CpuModel(*decode(data, CpuMetadata, FEATURES, where))
+    gpu = cpu.booster.attr(_GPU_KEY)
+    return cpu, decode_gpu_model(gpu.encode(), where) if gpu else None
+
+
+def with_cpu_part(model: Model | None, cpu: CpuModel) -> Model:
+    return Model(cpu, model._gpu if model else None)
 
 
 class Estimator:

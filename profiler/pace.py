@@ -68,7 +68,7 @@ class Cycle:
 
 def first_report(job: Watched, patience_s: float) -> Report:
     try:
-        first = job.next_report(patience_s)
+        first = job.next_report(job.now_s() + patience_s)
     except JobFinished:
         raise InputError(
             f"{job.name} ended without reporting a step: {job.why_no_steps()}{job.last_output()}"

@@ -28,6 +28,6 @@ def open_files(pid: int) -> list[str]:
 def path_in(pid: int, path: str) -> Path:
     """An absolute path as that process sees it, which may be inside a container."""
     with suppress(OSError):
-        if Path(f"/proc/{pid}/root").samefile("/"):
+        if all(Path(f"/proc/{pid}/{name}").samefile(f"/proc/self/{name}") for name in ("root", "ns/mnt")):
             return Path(path)
     return Path(f"/proc/{pid}/root{path}")

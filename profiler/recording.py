@@ -31,10 +31,10 @@ _MAX_FRESH_STARTS = 2
 
 @dataclass(frozen=True)
 class Probing:
-    """The probes to take turns with, and on how many cores if not on as many as the job uses."""
+    """The probes to take turns with. Each confines the job to as many cores as it uses."""
 
     names: tuple[ProbeName, ...] = ("light", "heavy")
-    cores: int | None = None
+    least_cores: int = 1
     longest_slices: float = 2.2  # for which a job is pressed that does not report meanwhile
 
 
@@ -233,7 +233,7 @@ class Recorder:
 
     def _probe(self, name: ProbeName, end_s: float) -> None:
         recording = self._recording
-        cores = self._probing.cores or recording.cores_needed
+        cores = max(self._probing.least_cores, recording.cores_needed)
         busy = [thread for _, thread in recording.solo[-1].usage.busy()]
         usual_s = min(s.slice.duration_s for s in recording.solo[-2:])
         longest_s = max(

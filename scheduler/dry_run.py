@@ -15,9 +15,9 @@ from rlsched.profiler.files import Document, StrPath, as_documents, read_documen
 from rlsched.profiler.job_profile import JobProfile
 
 from .booking.ledger import Ledger
-from .intake import identity_of, load_documents
+from .intake import list_once, load_documents
 from .kube.api import Api
-from .kube.watch import list_once
+from .kube.intake import identity_of
 from .objects.controllers import TEMPLATES
 from .objects.loads import parse_reading
 from .objects.nodes import parse_node
@@ -60,6 +60,8 @@ def place(
         if (api := Api.connect(kubeconfig)) is None:
             raise InputError("no cluster to place on: give --cluster FILE or --kubeconfig FILE")
         list_once(api, ledger)
+    if model:  # and not one that the cluster has adopted
+        ledger.adopt(None)
     for warning in passed_over(documents):
         warnings.warn(warning, stacklevel=2)
     return place_documents(documents, ledger.snapshot(), ledger.predictor)

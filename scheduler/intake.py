@@ -1,87 +1,24 @@
 """Bring a cluster's objects into the ledger, from lists, watch events or files."""
 
-import logging
 import warnings
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 
+from rlsched.predictor.observations import ObservationLog, ObservationLogSpec
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Document, Json
 from rlsched.profiler.job_profile import JobProfile
 
 from .booking.ledger import Ledger
+from .kube.api import Api, ApiError
 from .kube.config import SCHEDULER_NAME
+from .kube.intake import Intake, identity_of, part_of
+from .kube.watch import Watcher
 from .objects.loads import parse_reading
+from .objects.models import MODEL_NAME, MODELS_PATH, parse_model
 from .objects.nodes import parse_node
 from .objects.pods import parse_pod
 from .objects.shapes import PodGroupObject
 from .placement.values import Identity, KnownProfile
-
-_log = logging.getLogger(__name__)
-
-
-def identity_of(body: Json) -> Identity:
-    fields = _part(body, "metadata")
-    return (
-        str(fields.get("namespace") or "default"),
-        str(fields.get("name") or ""),
-        str(fields.get("uid") or ""),
-    )
-
-
-def version_of(body: Json) -> object:
-    return _part(body, "metadata").get("resourceVersion")
-
-
-def _part(body: Json, name: str) -> Json:
-    part = body.get(name)
-    return part if isinstance(part, dict) else {}
-
-
-class Intake(ABC):
-    """One kind of object."""
-
-    kind: str
-    path: str
-    selector = ""
-    absent_on: tuple[int, ...] = ()  # answers to a list that mean a cluster with none of them
-
-    def __init__(self) -> None:
-        self._versions: dict[Identity, object] = {}
-
-    @abstractmethod
-    def put(self, body: Json, where: str) -> None:
-        """Raises InputError if the object is broken."""
-
-    @abstractmethod
-    def remove(self, key: Identity) -> None: ...
-
-    def key(self, body: Json) -> Identity:
-        """Only for a pod does it matter that one was made again under its old name."""
-        return *identity_of(body)[:2], ""
-
-    def put_or_log(self, body: Json) -> None:
-        """On a live cluster, one broken object must not stop the others."""
-        key, version = self.key(body), version_of(body)
-        if version is None or self._versions.get(key) != version:
-            try:
-                self.put(body, f"{self.kind} {key[1]}")
-            except InputError as error:
-                _log.warning("%s", error)
-            self._versions[key] = version
-
-    def delete(self, body: Json) -> None:
-        self._versions.pop(self.key(body), None)
-        self.remove(self.key(body))
-
-    def replace_all(self, bodies: Iterable[Json]) -> None:
-        gone = set(self._versions)
-        for body in bodies:
-            gone.discard(self.key(body))
-            self.put_or_log(body)
-        for key in gone:
-            del self._versions[key]
-            self.remove(key)
 
 
 class LedgerIntake(Intake):
@@ -109,7 +46,7 @@ class Pods(LedgerIntake):
         return identity_of(body)
 
     def put(self, body: Json, where: str) -> None:
-        spec, phase = _part(body, "spec"), _part(body, "status").get("phase")
+        spec, phase = part_of(body, "spec"), part_of(body, "status").get("phase")
         ours = spec.get("schedulerName") == SCHEDULER_NAME
         if phase == "Failed" or (phase == "Succeeded" and not ours):
             self.remove(self.key(body))
@@ -125,6 +62,7 @@ class Pods(LedgerIntake):
 
 class Profiles(LedgerIntake):
     kind, path, absent_on = "JobProfile", "/apis/rlsched.io/v1/jobprofiles", (404,)
+    is_expected = True
 
     def put(self, body: Json, where: str) -> None:
         try:
@@ -161,10 +99,43 @@ class PodGroups(LedgerIntake):
         self.ledger.set_group_size(key[:2], None)
 
 
+class Models(LedgerIntake):
+    kind, path, absent_on = "AdoptedModel", MODELS_PATH, (403, 404)
+    selector = f"metadata.name={MODEL_NAME}"
+
+    def put(self, body: Json, where: str) -> None:
+        from rlsched.predictor.model import Estimator
+
+        try:
+            self.ledger.adopt(Estimator(parse_model(body, where)))
+        except InputError:  # so that all replicas agree, whatever each had before
+            self.ledger.adopt(None)
+            raise
+
+    def remove(self, key: Identity) -> None:
+        self.ledger.adopt(None)
+
+
+class Observations(Intake):
+    """The ledger has no use for these. `on_change` gets each node's log, or None once that has gone."""
+
+    kind, path, absent_on = "ObservationLog", "/apis/rlsched.io/v1/observationlogs", (403, 404)
+
+    def __init__(self, on_change: Callable[[str, ObservationLogSpec | None], None]) -> None:
+        super().__init__()
+        self._on_change = on_change
+
+    def put(self, body: Json, where: str) -> None:
+        self._on_change(self.key(body)[1], ObservationLog.parse(body, where).spec)
+
+    def remove(self, key: Identity) -> None:
+        self._on_change(key[1], None)
+
+
 def intakes(ledger: Ledger) -> list[Intake]:
     """In an order in which none makes another's work be done again."""
     groups = [PodGroups(ledger, v) for v in ("scheduling.x-k8s.io/v1alpha1", "scheduling.volcano.sh/v1beta1")]
-    return [Profiles(ledger), *groups, Nodes(ledger), Pods(ledger), Loads(ledger)]
+    return [Models(ledger), Profiles(ledger), *groups, Nodes(ledger), Pods(ledger), Loads(ledger)]
 
 
 def load_documents(ledger: Ledger, documents: Sequence[Document]) -> None:
@@ -177,3 +148,14 @@ def load_documents(ledger: Ledger, documents: Sequence[Document]) -> None:
                 if kind != Profiles.kind:
                     raise
                 warnings.warn(f"{error}; pods that name it are placed by their requests", stacklevel=2)
+
+
+def list_once(api: Api, ledger: Ledger) -> list[Watcher]:
+    """Fill the ledger, and return watchers that can go on from there."""
+    watchers = [Watcher(api, intake) for intake in intakes(ledger)]
+    try:
+        for watcher in watchers:
+            watcher.list()
+    except ApiError as error:
+        raise InputError(str(error)) from None
+    return watchers

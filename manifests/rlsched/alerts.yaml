@@ -47,3 +47,11 @@ groups:
         labels: {severity: info}
         annotations:
           summary: A pod has waited for six hours. Its PodScheduled condition says why.
+      - alert: RlschedPredictsPoorly
+        expr: >-
+          max(increase(rlsched_prediction_error_sum{job="$job"}[6h])
+          / (increase(rlsched_prediction_error_count{job="$job"}[6h]) > 20)) > 0.2
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: Jobs' speeds are far from those predicted. `rlsched train --adopt` learns from what was observed.

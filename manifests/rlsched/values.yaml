@@ -19,12 +19,26 @@ kubeScheduler:
   resources:
     requests: {cpu: 200m, memory: 256Mi}
 
+# On each node, it reads what pods really use. Its host paths need a namespace that allows privileged pods.
+agent:
+  enabled: true
+  port: 9464  # of its metrics
+  # Read GPUs through NVML. That needs the host's process ids, and NVIDIA's container runtime.
+  gpus: false
+  runtimeClassName: ""
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+
 # Bind nothing, and record where rlsched would have put the pods that other schedulers bind.
 shadow: false
 
 # The scheduler's settings, such as linkGbps and floorCap. docs/placement.md lists them.
 settings: {}
 # A ConfigMap with a model from `rlsched train` under the key model.ubj. Without it, the shipped model serves.
+# A model that `train --adopt` stored goes before either.
 modelConfigMap: ""
 
 # Probes, metrics and REST.
@@ -39,7 +53,7 @@ service:
 extenderPort: 8001
 
 monitoring:
-  # These two need the Prometheus operator.
+  # These two need the Prometheus operator. The first also adds a PodMonitor for the agents.
   serviceMonitor: false
   alerts: false
   # A ConfigMap for Grafana's dashboard sidecar.

@@ -56,9 +56,10 @@ def starved_learner(seen: Examination) -> Finding | None:
         if on_gpu and seen.gpu and (seen.gpu.utilisation or 0) > 0.5:
             continue
         # With no core to spare, more actors need another machine, so the case has to be plain.
-        idle_below, saturated_from = (0.4, 0.85) if spare > 0.5 or on_gpu else (0.1, 0.97)
+        has_room = spare > 0.5 or on_gpu
+        is_idle = cores < 0.4 if has_room else _runnable(seen, learner) < 0.1
         learns = on_gpu or seen.processes[learner].has_arrays or _hears_from_others(seen, learner)
-        if not learns or _runnable(seen, learner) > idle_below or runnable < saturated_from:
+        if not learns or not is_idle or runnable < (0.85 if has_room else 0.97):
             continue
         whose = "Its one actor is" if len(actors) == 1 else f"Its {len(actors)} actors are"
         evidence = (

@@ -12,6 +12,8 @@ from typing import Literal
 from cachetools import LRUCache
 
 from rlsched.predictor.fallback import Guarded
+from rlsched.predictor.mix import Predictor
+from rlsched.predictor.observed import Profiled
 
 from ..placement.cluster import Cluster
 from ..placement.decide import decide
@@ -46,6 +48,8 @@ class Ledger:
     ) -> None:
         self.predictor, self._clock = predictor, clock
         self.notices = Notices()
+        self.has_adopted = False
+        self._own_model = predictor.model
         # Called, under the lock, before a pod that we did not place is seated.
         self.on_foreign_arrival: Callable[[Pod, Cluster, Foresight], None] | None = None
         self._lock = threading.RLock()
@@ -60,6 +64,14 @@ class Ledger:
         self._late_gangs = 0
 
     # What the API server says
+
+    def adopt(self, model: Predictor | None) -> None:
+        """Use this model from now on, or with None the one that we began with. Holds stand."""
+        with self._lock:
+            if model or self.has_adopted:
+                self.predictor.model, self.has_adopted = model or self._own_model, model is not None
+                self._foresight.forget()
+                self._waiters.note_change()
 
     def set_node(self, name: str, node: Node | None) -> None:
         with self._lock:
@@ -244,6 +256,13 @@ class Ledger:
         with self._lock:
             self.expire()
             return self._cluster.copy()
+
+    def profiled(self, key: str) -> Profiled | None:
+        """By NAMESPACE/NAME."""
+        namespace, _, name = key.partition("/")
+        with self._lock:
+            profile = self._cluster.profiles.get((namespace, name))
+        return profile.profiled if isinstance(profile, KnownProfile) else None
 
     def counts(self) -> dict[str, float]:
         with self._lock:

@@ -6,11 +6,11 @@ Answers are read as raw JSON, since the client's models are slow to build and fa
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import orjson
 import urllib3
@@ -70,6 +70,24 @@ class Api:
             raise InputError(
                 f"{kubeconfig or 'the service account'}: not a usable kubeconfig: {cause}"
             ) from None
+
+    @classmethod
+    def require(cls, kubeconfig: StrPath | None, purpose: str) -> Self:
+        if (api := cls.connect(kubeconfig)) is None:
+            raise InputError(f"no cluster {purpose}: give --kubeconfig FILE")
+        return api
+
+    def change(self, collection: str, name: str, changed: Callable[[Json | None], Json]) -> None:
+        """Replace an object by a function of it, or make it. It fails if someone else writes meanwhile."""
+        path = f"{collection}/{quote(name, safe='')}"
+        try:
+            earlier = self.call("GET", path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            self.call("POST", collection, changed(None))
+        else:
+            self.call("PUT", path, changed(earlier))
 
     def call(
         self,

@@ -8,8 +8,8 @@ from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Json
 from rlsched.profiler.schema import Schema, check_name
 
-from ..intake import Intake
 from ..placement.values import Identity
+from .intake import Intake
 
 
 class LeaseSpec(Schema):

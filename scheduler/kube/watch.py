@@ -1,16 +1,14 @@
-"""Keep the ledger current by list and watch."""
+"""Keep a cache current by list and watch."""
 
 import logging
 import threading
 import time
 from collections.abc import Iterator
 
-from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Json
 
-from ..booking.ledger import Ledger
-from ..intake import Intake, Profiles, intakes
 from .api import Api, ApiError
+from .intake import Intake
 
 WATCH_S = 30
 _LONGEST_BACKOFF_S = 5.0
@@ -55,7 +53,7 @@ class Watcher:
                 if error.status not in intake.absent_on:
                     raise
                 intake.replace_all(())
-                if error.status != self._absent and (error.status != 404 or isinstance(intake, Profiles)):
+                if error.status != self._absent and (error.status != 404 or intake.is_expected):
                     cause = "its CRD is not installed" if error.status == 404 else str(error)
                     _log.warning("no %s is read: %s", self.kind, cause)
                 self._absent = error.status
@@ -99,14 +97,3 @@ class Watcher:
                 self._version = body["metadata"]["resourceVersion"]
                 self._heard_at = time.monotonic()
         self._heard_at = time.monotonic()
-
-
-def list_once(api: Api, ledger: Ledger) -> list[Watcher]:
-    """Fill the ledger, and return watchers that can go on from there."""
-    watchers = [Watcher(api, intake) for intake in intakes(ledger)]
-    try:
-        for watcher in watchers:
-            watcher.list()
-    except ApiError as error:
-        raise InputError(str(error)) from None
-    return watchers

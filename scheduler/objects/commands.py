@@ -1,10 +1,10 @@
 """Read pods as commands to run on this machine."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import StrPath, read_documents
+from rlsched.profiler.files import Document, StrPath, read_documents
 from rlsched.profiler.job import Command
 from rlsched.profiler.logs.output import compile_steps_regex
 from rlsched.profiler.schema import check_name
@@ -17,10 +17,14 @@ _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
 def read_commands(paths: Iterable[StrPath], steps_regex: str | None) -> list[Command]:
     """One command for each workload, from its first container. `steps_regex` serves those that name none."""
+    return commands_in(read_documents(paths), steps_regex)
+
+
+def commands_in(documents: Sequence[Document], steps_regex: str | None) -> list[Command]:
     if steps_regex is not None:
         compile_steps_regex(steps_regex)
     commands: dict[str, Command] = {}
-    for workload in read_workloads(read_documents(paths)):
+    for workload in read_workloads(documents):
         if workload.pod_names:
             command = _command(workload, steps_regex)
             if commands.setdefault(command.name, command) is not command:

@@ -8,6 +8,7 @@ from rlsched.profiler.schema import Schema
 from ..placement.values import Reading, Use
 from .shapes import seconds_of
 
+MAX_PODS = 1000
 _CORES_STEP = 0.05  # finer readings would only keep alike nodes from sharing their predictions
 
 

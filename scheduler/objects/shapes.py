@@ -155,8 +155,17 @@ class PodSpec(Schema):
     priority: int = 0
 
 
+class Running(Schema):
+    started_at: datetime | None = None
+
+
+class ContainerState(Schema):
+    running: Running | None = None
+
+
 class ContainerStatus(Schema):
     name: str = ""
+    state: ContainerState = ContainerState()
     resources: ResourceSpec | None = None
     allocated_resources: Quantities
 

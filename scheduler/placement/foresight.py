@@ -35,10 +35,14 @@ class Foresight:
 
     def __init__(self, predictor: Guarded) -> None:
         self.predictor = predictor
+        self.forget()
+
+    def forget(self) -> None:
+        """For when the model has been replaced."""
         self._outlooks: LRUCache[tuple[float, bytes], Outlook] = LRUCache(_REMEMBERED)
         self._as_it_is: LRUCache[float, Sequence[float]] = LRUCache(_REMEMBERED)
         self._beside_busiest: LRUCache[bytes, dict[float, float]] = LRUCache(_REMEMBERED_NEWCOMERS)
-        self._gpus = GpuSharing(predictor)
+        self._gpus = GpuSharing(self.predictor)
 
     def foresee(self, cases: Sequence[Case]) -> list[Outlook]:
         keys = [(site.figures.state, newcomer.key) for site, newcomer in cases]

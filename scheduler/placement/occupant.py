@@ -1,6 +1,5 @@
 """A pod as prediction sees it. Pods that are alike in this are predicted once."""
 
-import math
 import struct
 from functools import lru_cache
 from typing import NamedTuple
@@ -44,7 +43,7 @@ def occupant_of(
     if profile:
         tenant = Tenant(profile.traits, request_cores, limit_cores, environment_threads)
     elif observed_cores is not None:
-        tenant = Tenant(Traits(observed_cores, threads=max(1, math.ceil(observed_cores))), request_cores)
+        tenant = Tenant(Traits.of_use(observed_cores), request_cores)
     else:
         tenant = Tenant(None, request_cores)
     on_gpu = repr(profile.traits.gpu).encode() if profile and gpu_claims else b""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self
 
 from rlsched.predictor.mix import Traits
+from rlsched.predictor.observed import Profiled
 from rlsched.profiler.job_profile import JobProfile, Traffic
 
 # As kube-scheduler counts them: `cpu` in thousandths of a core, everything else in whole units.
@@ -163,11 +164,12 @@ class KnownProfile:
     peak_memory_bytes: int
     thread_environment: Mapping[str, str]
     traffic: Traffic | None = None
+    profiled: Profiled | None = None  # for judging observations
 
     @classmethod
     def of(cls, profile: JobProfile) -> Self:
-        spec = profile.spec
-        return cls(Traits.of(spec), spec.memory.most_bytes, spec.threads.environment, spec.traffic)
+        spec, profiled = profile.spec, Profiled.of(profile)
+        return cls(profiled.traits, spec.memory.most_bytes, spec.threads.environment, spec.traffic, profiled)
 
     def __hash__(self) -> int:
         return hash(self.traits.steps_per_s)

@@ -14,10 +14,11 @@ from rlsched.profiler.files import Json
 
 from ..booking.ledger import Ledger
 from ..booking.notices import Notice
+from ..intake import list_once
 from ..kube.api import Api, ApiError
 from ..kube.config import SCHEDULER_NAME
 from ..kube.lease import Lease
-from ..kube.watch import Watcher, list_once
+from ..kube.watch import Watcher
 from ..objects.annotations import WOKEN
 from ..placement.values import Identity
 

@@ -9,8 +9,8 @@ from rlsched.profiler.files import Json
 
 from ..booking.ledger import BindRefused, Ledger, why_refused
 from ..booking.notices import Notice
-from ..intake import identity_of, version_of
 from ..kube.api import ApiError
+from ..kube.intake import identity_of, version_of
 from ..objects.annotations import DECISION, RETENTION
 from ..objects.pods import parse_pod
 from ..placement.explain import summarise

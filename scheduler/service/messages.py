@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from rlsched.profiler.files import Json
 from rlsched.profiler.schema import Schema
 
-from ..intake import identity_of
+from ..kube.intake import identity_of
 
 
 class GoStruct(Schema):

@@ -13,6 +13,7 @@ _GAUGES = {
     "ready": "1 while the cache is in step with the cluster",
     "active": "1 on the replica that decides",
     "model_loaded": "0 if the model could not be loaded, and the prior stands in",
+    "model_adopted": "1 while the cluster's AdoptedModel is in use",
     "nodes": "Nodes in the cache",
     "observed_nodes": "Nodes with a NodeLoad that has not expired",
     "reserved_nodes": "Nodes that are being drained for a waiting pod or gang",
@@ -54,6 +55,12 @@ class Metrics(Collector):
             buckets=[tenth / 10 for tenth in range(1, 11)],
             registry=registry,
         )
+        self.prediction_error = Histogram(
+            "rlsched_prediction_error",
+            "How far the model's retention is from that which an agent observed",
+            buckets=(0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1),
+            registry=registry,
+        )
 
     def collect(self) -> Iterator[Metric]:
         predictor = self._ledger.predictor
@@ -61,6 +68,7 @@ class Metrics(Collector):
             "ready": self._backend.why_not_ready() is None,
             "active": self._backend.why_not_active() is None,
             "model_loaded": not isinstance(predictor.model, str),
+            "model_adopted": self._ledger.has_adopted,
         }
         for name, description in _GAUGES.items():
             yield GaugeMetricFamily(f"rlsched_{name}", description, values[name])

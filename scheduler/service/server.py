@@ -22,9 +22,12 @@ from rlsched.profiler.files import read_documents
 
 from ..booking.ledger import Ledger
 from ..dry_run import load_cluster
+from ..intake import Observations
 from ..kube.api import Api
 from ..kube.lease import Lease
+from ..kube.watch import Watcher
 from ..placement.settings import Settings
+from .accuracy import Accuracy
 from .backend import Backend, KubeBackend, MemoryBackend
 from .metrics import Metrics
 from .rest import Access
@@ -97,6 +100,9 @@ def serve(
         _tune_interpreter()
         if isinstance(backend, KubeBackend):
             backend.start(stop)
+        if api:  # apart from the backend's watches, since placing must not wait for it
+            observations = Watcher(api, Observations(Accuracy(ledger, metrics.prediction_error)))
+            threading.Thread(target=observations.run, args=(stop,), daemon=True).start()
         start_upkeep(ledger, backend, stop, only_events=shadow)
         _run(servers)
 

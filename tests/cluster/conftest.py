@@ -19,7 +19,7 @@ def control_plane(tmp_path_factory):
 @pytest.fixture
 def cluster(control_plane):
     yield control_plane
-    for kind in ("Pod", "Node", "JobProfile", "NodeLoad", "Event"):
+    for kind in ("Pod", "Node", "JobProfile", "NodeLoad", "ObservationLog", "AdoptedModel", "Event"):
         control_plane.delete(kind)
 
 

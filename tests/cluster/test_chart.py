@@ -3,6 +3,8 @@
 import json
 import re
 import secrets
+import subprocess
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -15,10 +17,12 @@ from rlsched.scheduler.kube.config import scheduler_configuration
 from rlsched.scheduler.placement.settings import Settings
 from tests.support.chart import CHART, Replica, helm, only, render
 from tests.support.delays import awaits_volume, provision, with_volume
+from tests.support.kubelet import Kubelet
 from tests.support.objects import gpu_node, gpu_pod, in_gang, marked, node, pod, profiles, write
 from tests.support.processes import eventually, free_port, running, self_signed
 
 OURS = {"schedulerName": "rlsched"}
+NO_AGENT = {"agent": {"enabled": False}}
 MONITORED = {"monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"a": "b"}}}
 
 
@@ -49,6 +53,7 @@ def install(cluster, namespace):
     with ExitStack() as stack:
 
         def install(values=None, replicas=1):
+            values = NO_AGENT | (values or {})
             assert not helm("install", "rlsched", CHART, *where, values=values).stderr
             stack.callback(cluster.kubectl, "delete", "clusterrole,clusterrolebinding", "rlsched")
             started = []
@@ -80,6 +85,44 @@ def test_the_api_server_accepts_the_chart_with_every_option(cluster, install, na
         review = {"spec": {"user": account, "resourceAttributes": attributes}}
         answer = cluster.http.post("/apis/authorization.k8s.io/v1/subjectaccessreviews", json=review)
         assert answer.json()["status"]["allowed"] is granted, right
+
+
+@pytest.mark.long
+def test_the_agents_account_serves_it_and_speaks_only_for_its_own_node(cluster, tmp_path):
+    add_open_crd(cluster, "monitoring.coreos.com", "v1", "PodMonitor")
+    add_open_crd(cluster, "monitoring.coreos.com", "v1", "ServiceMonitor")
+    cluster.create(node("a"), node("b"))
+    where = ("--namespace", "agents", "--kubeconfig", cluster.kubeconfig)
+    values = {"agent": {"gpus": True, "runtimeClassName": "nvidia"}, "monitoring": {"serviceMonitor": True}}
+    helm("install", "other", CHART, "--create-namespace", *where, values=values)
+    with ExitStack() as stack:
+        stack.callback(helm_uninstall, cluster, "other", *where)
+        daemons = json.loads(cluster.kubectl("get", "daemonset", "-n", "agents", "-o", "json"))["items"][0]
+        template = daemons["spec"]["template"]
+        service = json.loads(cluster.kubectl("get", "service", "-n", "agents", "-o", "json"))["items"][0]
+        assert not service["spec"]["selector"].items() <= template["metadata"]["labels"].items()
+        bound = ("--bound-object-kind=Node", "--bound-object-name=a")
+        token = cluster.kubectl(
+            "create", "token", template["spec"]["serviceAccountName"], "-n", "agents", *bound
+        )
+        account = cluster.write_kubeconfig("agent", token.strip())
+        flags = [
+            arg
+            for arg in template["spec"]["containers"][0]["args"]
+            if not arg.startswith(("--node", "--host", "--port"))
+        ]
+        assert flags == ["--cgroup-root=/host/cgroup", "--pod-logs=/host/pod-logs"]
+        time.sleep(2)  # for the API server to load the policy
+        for name, result in (("a", "written"), ("b", "error")):
+            with Kubelet(tmp_path / name, stack).agent(name, account, "--interval", 0.5) as agent:
+                series = f'{{kind="NodeLoad",result="{result}"}}'
+                eventually(lambda agent=agent, series=series: series in agent.get("/metrics").text)
+        assert "only about its own node" in (tmp_path / "b" / "agent.log").read_text()
+        assert [load["metadata"]["name"] for load in cluster.get("NodeLoad")["items"]] == ["a"]
+
+
+def helm_uninstall(cluster, *args):
+    subprocess.run([cluster.programs["helm"], "uninstall", *args], check=True, capture_output=True)
 
 
 def test_the_charts_configuration_is_the_one_that_the_command_prints():
@@ -147,7 +190,7 @@ def test_shadow_mode_records_our_choice_and_can_change_nothing(cluster, install)
     assert replica.metric("shadow_gain_sum") > 0.3
     assert cluster.node_of("ours") is None
     assert replica.http.post("/extender/bind", json={}).status_code == 404
-    rules = only(render({"shadow": True}), "ClusterRole")["rules"]
+    rules = only(render(NO_AGENT | {"shadow": True}), "ClusterRole")["rules"]
     assert [rule["resources"] for rule in rules if rule["verbs"] != ["list", "watch"]] == [["events"]]
 
 

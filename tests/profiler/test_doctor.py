@@ -305,7 +305,7 @@ def test_small_shm():
 
 @long
 def test_small_shm_makes_ray_use_the_disk():
-    job = corpus_job("rllib", "PPO", "CartPole-v1")
+    job = corpus_job("rllib", "PPO", "CartPole-v1", "--rollout", 256)
     assert "on disk" in only("small-shm", doctor(with_shm("64m", job), "--startup-timeout", 120))["evidence"]
     assert doctor(with_shm("1g", job), "--startup-timeout", 120) == {}
 

@@ -20,6 +20,8 @@ _PLURALS = {
     "Pod": "/api/v1/namespaces/default/pods",
     "JobProfile": "/apis/rlsched.io/v1/namespaces/default/jobprofiles",
     "NodeLoad": "/apis/rlsched.io/v1/nodeloads",
+    "ObservationLog": "/apis/rlsched.io/v1/observationlogs",
+    "AdoptedModel": "/apis/rlsched.io/v1/adoptedmodels",
     "PersistentVolume": "/api/v1/persistentvolumes",
     "PersistentVolumeClaim": "/api/v1/namespaces/default/persistentvolumeclaims",
     "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",

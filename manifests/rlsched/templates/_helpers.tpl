@@ -7,6 +7,11 @@ app.kubernetes.io/name: rlsched
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{- define "rlsched.agentSelector" -}}
+app.kubernetes.io/name: rlsched-agent
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
 {{- define "rlsched.labels" -}}
 {{ include "rlsched.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}

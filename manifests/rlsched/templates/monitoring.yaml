@@ -24,6 +24,23 @@ spec:
       {{- end }}
 {{- end }}
 
+{{- if and .Values.monitoring.serviceMonitor .Values.agent.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "rlsched.monitored" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "rlsched.agentSelector" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: metrics
+      honorLabels: true  # `namespace` and `pod` name the pod that was measured, and not the agent
+      relabelings:
+        - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+{{- end }}
+
 {{- if .Values.monitoring.alerts }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -13,7 +13,7 @@ metadata:
     {{- include "rlsched.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
-  - {apiGroups: [rlsched.io], resources: [jobprofiles, nodeloads], verbs: [list, watch]}
+  - {apiGroups: [rlsched.io], resources: [jobprofiles, nodeloads, observationlogs, adoptedmodels], verbs: [list, watch]}
   - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if not .Values.shadow }}

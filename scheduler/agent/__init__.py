@@ -1,0 +1,1 @@
+"""The node agent: it reads what pods really use and how fast they step, and tells the cluster."""

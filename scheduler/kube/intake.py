@@ -1,0 +1,77 @@
+"""What is done with the objects of one kind, as lists and watches bring them."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from rlsched.profiler.errors import InputError
+from rlsched.profiler.files import Json
+
+from ..placement.values import Identity
+
+_log = logging.getLogger(__name__)
+
+
+def identity_of(body: Json) -> Identity:
+    fields = part_of(body, "metadata")
+    return (
+        str(fields.get("namespace") or "default"),
+        str(fields.get("name") or ""),
+        str(fields.get("uid") or ""),
+    )
+
+
+def version_of(body: Json) -> object:
+    return part_of(body, "metadata").get("resourceVersion")
+
+
+def part_of(body: Json, name: str) -> Json:
+    part = body.get(name)
+    return part if isinstance(part, dict) else {}
+
+
+class Intake(ABC):
+    """One kind of object."""
+
+    kind: str
+    path: str
+    selector = ""
+    absent_on: tuple[int, ...] = ()  # answers to a list that mean a cluster with none of them
+    is_expected = False  # so that its CRD's absence is worth a warning
+
+    def __init__(self) -> None:
+        self._versions: dict[Identity, object] = {}
+
+    @abstractmethod
+    def put(self, body: Json, where: str) -> None:
+        """Raises InputError if the object is broken."""
+
+    @abstractmethod
+    def remove(self, key: Identity) -> None: ...
+
+    def key(self, body: Json) -> Identity:
+        """Only for a pod does it matter that one was made again under its old name."""
+        return *identity_of(body)[:2], ""
+
+    def put_or_log(self, body: Json) -> None:
+        """On a live cluster, one broken object must not stop the others."""
+        key, version = self.key(body), version_of(body)
+        if version is None or self._versions.get(key) != version:
+            try:
+                self.put(body, f"{self.kind} {key[1]}")
+            except InputError as error:
+                _log.warning("%s", error)
+            self._versions[key] = version
+
+    def delete(self, body: Json) -> None:
+        self._versions.pop(self.key(body), None)
+        self.remove(self.key(body))
+
+    def replace_all(self, bodies: Iterable[Json]) -> None:
+        gone = set(self._versions)
+        for body in bodies:
+            gone.discard(self.key(body))
+            self.put_or_log(body)
+        for key in gone:
+            del self._versions[key]
+            self.remove(key)

@@ -1,0 +1,62 @@
+"""Write what tuning found as a strategic merge patch for the job's manifest."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rlsched.profiler.errors import InputError
+from rlsched.profiler.files import Json, StrPath, read_documents
+from rlsched.profiler.job import Command
+from rlsched.profiler.tuning import Trial
+
+from .objects.commands import commands_in
+from .objects.controllers import TEMPLATES
+from .objects.shapes import Container
+from .objects.workloads import read_workloads
+
+_TEMPLATED = ("Deployment", "Job", "ReplicaSet", "StatefulSet")
+_MEBIBYTE = 2**20
+_STEADY_BYTES_PER_S = 100_000  # memory that grows faster has no known peak, and so gets no limit
+
+
+class Target(NamedTuple):
+    """The container to patch."""
+
+    container: Container
+    in_template: bool = False
+
+
+def read_target(paths: Sequence[StrPath], steps_regex: str | None) -> tuple[Command, Target]:
+    documents = [document for document in read_documents(paths) if document.kind in TEMPLATES]
+    commands = commands_in(documents, steps_regex)
+    if len(documents) > 1 or documents[0].kind not in ("Pod", *_TEMPLATED):
+        found = ", ".join(document.kind for document in documents[:5])
+        raise InputError(f"{documents[0].source}: expected one Pod, Job or Deployment to tune, found {found}")
+    container = read_workloads(documents)[0].template.spec.containers[0]
+    return commands[0], Target(container, documents[0].kind in _TEMPLATED)
+
+
+def patch_for(trial: Trial, target: Target) -> Json:
+    """The CPU limit is one that its threads cannot reach. Memory that was asked for is never lowered."""
+    request_cores = math.ceil(trial.cpu_cores * 10 - 0.2) / 10 or 0.1
+    requests = {"cpu": f"{round(1000 * request_cores)}m"}
+    limits = {"cpu": str(max(trial.busy_threads, math.ceil(1.2 * trial.cpu_cores)))}
+    memory, given = trial.memory, target.container.resources
+    own_request, own_limit = (
+        (part.get("memory", 0) for part in (given.requests, given.limits)) if given else (0, 0)
+    )
+    needed = 1.2 * memory.most_bytes
+    if needed > (own_request or own_limit):
+        requests["memory"] = _quantity(needed)
+    is_bounded = memory.projected_peak_bytes or (memory.growth_bytes_per_s or 0) < _STEADY_BYTES_PER_S
+    if needed > own_limit and (own_limit or is_bounded):
+        limits["memory"] = _quantity(max(2 * needed, float(own_request)))
+    container: Json = {"name": target.container.name}
+    if trial.env:
+        container["env"] = [{"name": name, "value": value} for name, value in trial.env.items()]
+    pod = {"spec": {"containers": [container | {"resources": {"requests": requests, "limits": limits}}]}}
+    return {"spec": {"template": pod}} if target.in_template else pod
+
+
+def _quantity(size_bytes: float) -> str:
+    return f"{32 * math.ceil(size_bytes / _MEBIBYTE / 32)}Mi"

@@ -1,0 +1,1 @@
+"""Profile jobs on the cluster, in their own images."""

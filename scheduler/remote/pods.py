@@ -1,0 +1,154 @@
+"""Turn the user's manifests into the pods that profile them."""
+
+import copy
+import json
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rlsched.profiler.errors import InputError
+from rlsched.profiler.files import Document, Json
+from rlsched.profiler.in_pod import MESSAGE_PATH
+from rlsched.profiler.kit import python_in
+from rlsched.profiler.logs.output import compile_steps_regex
+from rlsched.profiler.measure import check_times
+from rlsched.profiler.schema import as_name, check_name
+
+from ..objects.annotations import GANG, PROFILE, ROLE, STEPS_REGEX
+from ..objects.controllers import TEMPLATES
+from ..objects.workloads import read_workloads
+
+START_S = 1200  # for a pod to be placed, and its images pulled
+_KIT = "/rlsched-kit"
+_KINDS = ("Pod", "Job", "Deployment", "StatefulSet")
+_CONTROLLERS_LABELS = ("controller-uid", "job-name", "pod-template-hash", "controller-revision-hash")
+
+
+class Order(NamedTuple):
+    name: str | None
+    steps_regex: str | None
+    duration_s: float
+    startup_timeout_s: float | None
+    restart: bool
+
+
+class Planned(NamedTuple):
+    body: Json
+    profile_name: str | None  # None for a peer that only keeps the profiled pods company
+
+
+def plan_pods(documents: Sequence[Document], order: Order, image: str) -> list[list[Planned]]:
+    """In batches that run one after another: a job alone, or a whole gang. Each profile is taken once."""
+    batches: defaultdict[object, list[Planned]] = defaultdict(list)
+    named: set[tuple[str, str]] = set()
+    for index, document in enumerate(d for d in documents if d.kind in TEMPLATES):
+        if document.kind not in _KINDS:
+            raise InputError(
+                f"{document.where}: only its operator can start it. Run it, and inside one of its pods use"
+                " `rlsched profile --pid`; or give its template as a Job"
+            )
+        (workload,) = read_workloads([document])
+        metadata, where = workload.template.metadata, workload.where
+        gang, role = metadata.labels.get(GANG), metadata.labels.get(ROLE)
+        own_name = document.body["metadata"].get("name") or document.body["metadata"].get("generateName")
+        name = metadata.annotations.get(PROFILE) or as_name(
+            f"{gang}-{role}" if gang and role else str(own_name)
+        )
+        key = workload.namespace, order.name or name
+        together = bool(gang or role)
+        for _ in range(len(workload.pod_names) if together else 1):
+            body = _bare_pod(document, workload.namespace, name, together)
+            if key not in named:
+                settings = {
+                    "name": key[1],
+                    "steps_regex": metadata.annotations.get(STEPS_REGEX, order.steps_regex),
+                }
+                _wrap(body, order, settings | {"role": role, "among_peers": together}, image, where)
+            elif order.name and not together:
+                raise InputError("--name is for a file with one job; several are named by their annotations")
+            if key not in named or together:
+                batches[(workload.namespace, gang) if together else index].append(
+                    Planned(body, None if key in named else key[1])
+                )
+            named.add(key)
+    if not batches:
+        raise InputError("the input holds no Pod, Job or Deployment to profile")
+    patience_s = check_times(order.duration_s, order.startup_timeout_s)
+    for planned in (planned for batch in batches.values() for planned in batch):
+        # So that nothing is left running if we are killed.
+        planned.body["spec"]["activeDeadlineSeconds"] = math.ceil(
+            START_S + 6 * (order.duration_s + patience_s)
+        )
+    return list(batches.values())
+
+
+def _bare_pod(document: Document, namespace: str, name: str, together: bool) -> Json:
+    template = copy.deepcopy(document.body if document.kind == "Pod" else document.body["spec"]["template"])
+    metadata, spec = template.get("metadata") or {}, template["spec"]
+    labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
+    spec["restartPolicy"] = "Never"
+    if not together:  # no Service sends it traffic, since nobody sets this condition
+        spec["readinessGates"] = [{"conditionType": "rlsched.io/being-profiled"}]
+    for container in spec["containers"]:  # a probe's time-out would end a job that is under pressure
+        container.pop("livenessProbe", None)
+        container.pop("startupProbe", None)
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "generateName": f"profile-{as_name(name)[:40].strip('-')}-",
+            "namespace": namespace,
+            "labels": {k: v for k, v in labels.items() if not k.endswith(_CONTROLLERS_LABELS)},
+            "annotations": {key: value for key, value in annotations.items() if key != PROFILE},
+        },
+        "spec": spec,
+    }
+
+
+def _wrap(pod: Json, order: Order, settings: Json, image: str, where: str) -> None:
+    """Put the profiler in front of the first container's command."""
+    spec = pod["spec"]
+    job = spec["containers"][0]
+    if not job.get("command"):
+        raise InputError(f"{where}spec.containers[0].command: missing: write the image's entrypoint there")
+    try:
+        check_name(settings["name"])
+        if settings["steps_regex"] is not None:
+            compile_steps_regex(settings["steps_regex"])
+        if settings["role"] not in (None, "learner", "actor"):
+            raise InputError(f"labels.{ROLE}: expected learner or actor")
+    except InputError as error:
+        raise InputError(f"{where}metadata: {error}") from None
+    times = {"duration_s": order.duration_s, "startup_timeout_s": order.startup_timeout_s}
+    options = json.dumps(settings | times | {"restart": order.restart and not settings["among_peers"]})
+    profiler = [*python_in(_KIT), "-m", "rlsched.profiler.in_pod", options.replace("$", "$$")]
+    job["command"] = [*profiler, *job["command"]]
+    job["terminationMessagePath"], job["terminationMessagePolicy"] = MESSAGE_PATH, "FallbackToLogsOnError"
+    # The probes' busy processes would spend a quota. A limit that sets the thread count has to stay.
+    if "limits.cpu" not in json.dumps(job.get("env")):
+        resources = job.get("resources") or {}
+        if (limit := (resources.get("limits") or {}).pop("cpu", None)) is not None:
+            resources["requests"] = {"cpu": limit} | (resources.get("requests") or {})
+    mount = {"name": "rlsched-kit", "mountPath": _KIT}
+    job["volumeMounts"] = [*(job.get("volumeMounts") or ()), mount]
+    spec["volumes"] = [*(spec.get("volumes") or ()), {"name": "rlsched-kit", "emptyDir": {}}]
+    packer = {
+        "name": "rlsched-kit",
+        "image": image,
+        "command": ["python", "-m", "rlsched.profiler.kit", _KIT],
+        "volumeMounts": [mount],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "resources": {
+            "requests": {"cpu": "100m", "memory": "256Mi"},
+            "limits": {"cpu": 1, "memory": "256Mi"},
+        },
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    spec["initContainers"] = [packer, *(spec.get("initContainers") or ())]

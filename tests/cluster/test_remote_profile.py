@@ -1,0 +1,169 @@
+"""`profile -f` on a real API server. In place of a container engine, a pod's command runs in a chroot."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from rlsched.profiler import read_profiles
+from tests.support.objects import container, in_gang, pod, workload, write
+from tests.support.processes import rlsched
+
+pytestmark = pytest.mark.long
+
+# The whole of the job's image: no Python, no shell and no C library.
+JOB = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+int main(int count, char **words) {
+    if (count > 1 && words[1][0] == 'x') { puts("the simulator caught fire"); return 3; }
+    for (int step = 1; ; step++) { usleep(atoi(getenv("WAIT_US"))); printf("step=%d$\n", step); }
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    if os.geteuid() or not shutil.which("gcc"):
+        pytest.skip("needs root and gcc")
+    root = tmp_path_factory.mktemp("image")
+    subprocess.run(["gcc", "-static", "-x", "c", "-o", root / "job", "-"], input=JOB.encode(), check=True)
+    return root
+
+
+def run_pod(cluster, body, image, folder):
+    spec, name, root = body["spec"], body["metadata"]["name"], folder / body["metadata"]["name"]
+    shutil.copytree(image, root)
+    (packer,), job = spec["initContainers"], spec["containers"][0]
+    kit = root / packer["volumeMounts"][0]["mountPath"].lstrip("/")
+    for inner in (kit, root / "proc", root / "dev" / "pts"):
+        inner.mkdir(parents=True)
+    subprocess.run([sys.executable, *packer["command"][1:-1], kit], check=True)
+    message = root / job["terminationMessagePath"].lstrip("/")
+    message.touch()
+    (root / "dev" / "ptmx").symlink_to("pts/ptmx")
+    words = [word.replace("$$", "$") for word in job["command"] + job.get("args", [])]
+    script = [
+        f"cd {shlex.quote(str(root))}",
+        "mount -t proc none proc",
+        "mount -t devpts -o newinstance,ptmxmode=666 none dev/pts",
+        "mknod -m 666 dev/null c 1 3",
+        shlex.join(["exec", shutil.which("chroot"), ".", *words]),
+    ]
+    env = {each["name"]: each["value"] for each in job["env"]} | {"PATH": os.environ["PATH"]}
+    command = ["unshare", "--mount", "--pid", "--fork", "sh", "-ec", "\n".join(script)]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    ended = {"exitCode": done.returncode, "message": message.read_text()[:4096] or done.stderr[-2048:]}
+    status = {"name": job["name"], "state": {"terminated": ended}, "image": "", "imageID": "", "ready": False}
+    change = {"status": {"containerStatuses": [status | {"restartCount": 0}]}}
+    cluster.patch("Pod", f"{name}/status", change)
+
+
+@contextmanager
+def kubelet(cluster, image, folder):
+    """Yields the pods that it has seen."""
+    seen, threads, stop = {}, [], threading.Event()
+
+    def watch():
+        while not stop.wait(0.3):
+            for body in cluster.get("Pod")["items"]:
+                if (
+                    seen.setdefault(body["metadata"]["name"], body) is body
+                    and "initContainers" in body["spec"]
+                ):
+                    threads.append(threading.Thread(target=run_pod, args=(cluster, body, image, folder)))
+                    threads[-1].start()
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield seen
+    finally:
+        stop.set()
+        for thread in (watcher, *threads):
+            thread.join()
+
+
+def job(name, *args, profile=None):
+    main = container(
+        env={"WAIT_US": "10000", "PYTHONHOME": "/nowhere", "TOKEN": "hunter2"}, limits={"cpu": "1"}
+    )
+    return pod(name, profile, containers=[main | {"command": ["/job"], "args": list(args)}])
+
+
+def profile_files(cluster, *args):
+    options = ("--kubeconfig", cluster.kubeconfig, "--image", "rlsched:1", "--duration", 4)
+    return rlsched("profile", *options, "--steps-regex", r"step=(\d+)\$$", *args)
+
+
+def test_a_job_is_profiled_in_its_own_image_and_a_failure_does_not_stop_the_next(cluster, image, tmp_path):
+    sweep = workload("Job", "sweep", job("seed", profile="mine"), parallelism=3)
+    manifest = write(tmp_path / "jobs.yaml", job("broken", "x"), sweep)
+    with kubelet(cluster, image, tmp_path) as seen:
+        done = profile_files(cluster, "-f", manifest, "-o", tmp_path / "out.yaml")
+        assert done.returncode == 1
+        assert "broken exited with status 3" in done.stderr
+        assert "caught fire" in done.stderr
+        assert len(seen) == 2
+        stored = cluster.get("JobProfile", "mine")
+        assert profile_files(cluster, "-f", write(manifest, sweep)).returncode == 0
+    spec = stored["spec"]
+    assert spec["stepsPerS"] == pytest.approx(95, rel=0.12)
+    assert [probe["name"] for probe in spec["probes"]] == ["light", "heavy"]
+    assert spec["software"] == {"image": "rl"}
+    assert "hunter2" not in json.dumps(stored)
+    assert read_profiles(tmp_path / "out.yaml")[0].spec.steps_per_s == spec["stepsPerS"]
+    assert cluster.get("JobProfile", "mine")["metadata"]["generation"] == 2
+    assert cluster.get("Pod")["items"] == []
+    for body in seen.values():
+        assert body["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "1"}}
+
+
+def test_a_gang_runs_whole_and_each_role_is_profiled_once(cluster, image, tmp_path):
+    members = [in_gang(job(f"p{i}"), "ppo", 3, role) for i, role in enumerate(["learner", "actor", "actor"])]
+    with kubelet(cluster, image, tmp_path) as seen:
+        done = profile_files(cluster, "-f", write(tmp_path / "gang.yaml", *members))
+    assert done.returncode == 0, done.stderr
+    assert len(seen) == 3
+    assert [each["metadata"]["name"] for each in cluster.get("JobProfile")["items"]] == [
+        "ppo-actor",
+        "ppo-learner",
+    ]
+    assert "exchanged nothing over TCP" in done.stderr
+
+
+def test_an_image_that_cannot_be_pulled_ends_the_wait(cluster, tmp_path):
+    def refuse():
+        while not (pods := cluster.get("Pod")["items"]):
+            pass
+        state = {"waiting": {"reason": "ImagePullBackOff", "message": "no such image"}}
+        status = {"name": "rlsched-kit", "state": state, "image": "", "imageID": "", "ready": False}
+        change = {"status": {"initContainerStatuses": [status | {"restartCount": 0}]}}
+        cluster.patch("Pod", f"{pods[0]['metadata']['name']}/status", change)
+
+    threading.Thread(target=refuse, daemon=True).start()
+    done = profile_files(cluster, "-f", write(tmp_path / "job.yaml", job("j")))
+    assert done.returncode == 1
+    assert "no such image" in done.stderr
+    assert cluster.get("Pod")["items"] == []
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (pod("p"), "command: missing"),
+        (job("p") | {"metadata": {"name": "p", "namespace": "absent"}}, '"absent" not found'),
+        ({"kind": "RayJob", "metadata": {"name": "r"}, "spec": {}}, "only its operator"),
+    ],
+)
+def test_what_cannot_run_is_refused_before_any_pod_is_made(cluster, tmp_path, body, cause):
+    done = profile_files(cluster, "-f", write(tmp_path / "job.yaml", job("first"), body))
+    assert done.returncode == 2
+    assert cause in done.stderr
+    assert cluster.get("Pod")["items"] == []

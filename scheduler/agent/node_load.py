@@ -44,13 +44,15 @@ def is_due(load: NodeLoadSpec, written: NodeLoadSpec | None) -> bool:
         return True
     before = {pod.uid: pod for pod in written.pods}
     for pod in load.pods:
-        earlier = before.get(pod.uid) or PodLoad(uid=pod.uid)
+        earlier = before.pop(pod.uid, None) or PodLoad(uid=pod.uid)
         if (pod.cpu_cores is None) != (earlier.cpu_cores is None):
             return True
         if _differs(pod.cpu_cores or 0, earlier.cpu_cores or 0):
             return True
         if abs(pod.gpu_memory_bytes - earlier.gpu_memory_bytes) > _MATERIAL_GPU_BYTES:
             return True
+    if any(_differs(0, gone.cpu_cores or 0) for gone in before.values()):
+        return True
     gpu_change = abs(load.other_gpu_memory_bytes - written.other_gpu_memory_bytes)
     return _differs(_outside_pods(load), _outside_pods(written)) or gpu_change > _MATERIAL_GPU_BYTES
 

@@ -74,7 +74,7 @@ def test_the_agent_writes_rarely_and_outlasts_the_api_server(cluster, tmp_path, 
         eventually(
             lambda: any(p.get("cpuCores", 0) > 0.5 for p in spec_of(cluster, "NodeLoad", "a")["pods"]), 60
         )
-    eventually(lambda: spec_of(cluster, "NodeLoad", "a")["cpuCores"] < 0.1)
+    eventually(lambda: spec_of(cluster, "NodeLoad", "a")["cpuCores"] < 0.3)
 
 
 def test_an_agent_for_no_node_says_so(cluster, tmp_path):

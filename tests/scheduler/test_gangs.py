@@ -1,9 +1,7 @@
 """Gangs and their traffic, in dry runs."""
 
-import os
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -12,13 +10,10 @@ from hypothesis import strategies as st
 from rlsched.profiler import InputError
 from rlsched.scheduler import place
 from tests.support.objects import gpu_node, gpu_pod, in_gang, marked, node, pod, profile, write
-from tests.support.processes import ROOT
+from tests.support.processes import SAMPLES
 
 GBIT = 1e9 / 8
-# Other projects' manifests, which this repository does not hold.
-SAMPLES = sorted(
-    Path(os.environ.get("RLSCHED_SAMPLES", ROOT.parent / "shared" / "data")).glob("kube*/*.yaml")
-)
+MANIFESTS = sorted(SAMPLES.glob("kube*/*.yaml"))
 
 
 def nodes_of(*objects, **options):
@@ -265,6 +260,6 @@ def test_a_pod_groups_size_counts_before_the_number_of_replicas():
     assert nodes_of(body, pod_group("scheduling.x-k8s.io/v1alpha1", "g", 2), node("a", 2)).count("a") == 2
 
 
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+@pytest.mark.parametrize("sample", MANIFESTS, ids=lambda path: path.name)
 def test_the_operators_own_samples_are_placed_whole(sample):
     assert set(nodes_of(sample, gpu_node("a", 8))) == {"a"}

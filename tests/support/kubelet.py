@@ -1,4 +1,4 @@
-"""A stand-in for the kubelet: it runs a pod's command in cgroups laid out as a node's, and keeps a CRI log."""
+"""A stand-in for the kubelet: it runs a pod's command in cgroups like a node's, and keeps a CRI log."""
 
 import os
 import secrets
@@ -19,7 +19,7 @@ from .processes import RLSCHED, eventually, free_port, running
 
 
 class Kubelet:
-    """Its cgroups lie inside our own. Under v2 it names them as systemd does, and under v1 as cgroupfs does."""
+    """Its cgroups lie inside our own. Under v2 they have systemd's names, and under v1 cgroupfs's."""
 
     def __init__(self, folder, stack, version=None):
         own = {name: folders[0] for name, folders in cgroup_folders(Path("/proc/self")).items()}

@@ -1,5 +1,6 @@
 """Start rlsched and toy jobs as users do, and look at what they leave behind."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -119,3 +120,5 @@ def corpus_job(script, *args):
 
 
 BUSY = [sys.executable, "-c", "while True: pass"]
+# Other projects' files, which this repository does not hold.
+SAMPLES = Path(os.environ.get("RLSCHED_SAMPLES", ROOT.parent / "shared" / "data"))

@@ -1,0 +1,317 @@
+"""Finished runs and configurations, as frameworks write them and as people save them."""
+
+import gzip
+import json
+import shutil
+import tracemalloc
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlsched.predictor import estimate_profiles
+from rlsched.profiler import InputError, read_profiles
+from rlsched.profiler.frameworks.settings import literal_parts
+from rlsched.profiler.logs.curve import Curve, steady_rates
+from rlsched.profiler.logs.events import Events
+from rlsched.profiler.logs.formats import FORMATS
+from rlsched.profiler.logs.log import Point
+from rlsched.profiler.logs.runs import describe_jobs
+from rlsched.profiler.steps import StepCounter
+from tests.support.processes import SAMPLES, rlsched
+
+CAPTURED = Path(__file__).with_name("captured")
+needs_samples = pytest.mark.skipif(not (SAMPLES / "rl-zoo").is_dir(), reason="RLSCHED_SAMPLES has no rl-zoo/")
+PROGRESS = "time/fps,time/time_elapsed,rollout/ep_rew_mean,train/clip_range,time/total_timesteps\n" + "".join(
+    f"500,{second},{second / 4},0.2,{500 * second}\n" for second in range(1, 101)
+)
+TABLES = "".join(
+    f"|    ep_rew_mean     | {s / 4} |\n|    time_elapsed    | {s} |\n|    total_timesteps | {500 * s} |\n"
+    for s in range(1, 101)
+)
+RESULTS = "".join(
+    json.dumps(
+        {
+            "time_total_s": s,
+            "env_runners": {
+                "num_env_steps_sampled_lifetime": 500.0 * s,
+                "episode_return_mean": s / 4 if s > 1 else float("nan"),
+            },
+        }
+    )
+    + "\n"
+    for s in range(1, 101)
+)
+LOGS = {"progress.csv": PROGRESS, "train.log": TABLES, "result.json": RESULTS}
+
+
+def read(path):
+    (job,) = describe_jobs(path)
+    return round(sum(job.rates) / len(job.rates), 3), job.training.steps, job.training.reward
+
+
+def saved(folder, name, data):
+    (path := folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return path
+
+
+@pytest.mark.parametrize("name", LOGS)
+@pytest.mark.parametrize(
+    "save",
+    [
+        pytest.param(str.encode, id="plain"),
+        pytest.param(lambda text: text.encode("utf-8-sig"), id="byte-order mark"),
+        pytest.param(lambda text: text.replace("\n", "\r\n").encode("utf-16"), id="PowerShell"),
+        pytest.param(lambda text: text.rstrip().encode(), id="no last line break"),
+        pytest.param(lambda text: text.replace("\n", "\x1b[0m\n\n\x1b[36m").encode(), id="coloured"),
+        pytest.param(lambda text: gzip.compress(text.encode()), id="gzip"),
+    ],
+)
+def test_a_log_as_people_save_it_reads_the_same(tmp_path, name, save):
+    assert read(saved(tmp_path, name, save(LOGS[name]))) == (500, 50_000, 25)
+
+
+def test_a_spreadsheets_copy_reads_the_same(tmp_path):
+    text = "Run 7;;;;\n" + PROGRESS.upper().replace(",", ";").replace(".", ",")
+    assert read(saved(tmp_path, "progress.csv", text)) == (500, 50_000, 25)
+
+
+@pytest.mark.filterwarnings("ignore:.*cut off")
+@pytest.mark.parametrize("name", LOGS)
+def test_a_log_that_is_cut_off_anywhere_or_not_utf_8_keeps_its_rate(tmp_path, name):
+    data = LOGS[name].encode()
+    middle = data.index(b"\n", len(data) // 2) + 1
+    for cut in range(1, 130):
+        rate, steps, _ = read(saved(tmp_path, name, data[:middle] + b"\xff\xe9t\xe9\n" + data[middle:-cut]))
+        assert rate == 500
+        assert 45_000 < steps <= 50_000
+
+
+def test_what_was_left_out_is_said(tmp_path):
+    with pytest.warns(UserWarning, match="cut off or damaged are left out: 1"):
+        read(saved(tmp_path, "result.json", RESULTS[:-20]))
+
+
+def test_a_rotated_log_is_read_from_its_oldest_part(tmp_path):
+    lines = TABLES.splitlines(keepends=True)
+    saved(tmp_path, "train.log.10.gz", gzip.compress("".join(lines[:100]).encode()))
+    saved(tmp_path, "train.log.2", "".join(lines[100:299]))
+    assert read(saved(tmp_path, "train.log", "".join(lines[299:]))) == read(tmp_path) == (500, 50_000, 25)
+
+
+def test_a_counter_that_resets_goes_on_rising(tmp_path):
+    assert read(saved(tmp_path, "train.log", TABLES * 2)) == (500, 100_000, 25)
+
+
+def test_a_slowdown_that_the_frameworks_own_average_hides_is_seen(tmp_path):
+    rows = "".join(f"999,{s},0,0,{100_000 + 100 * s}\n" for s in range(1, 101))
+    assert read(saved(tmp_path, "progress.csv", PROGRESS.splitlines()[0] + "\n" + rows))[0] == 100
+
+
+@given(st.integers(2, 30_000), st.floats(0.01, 1e4))
+def test_thinning_keeps_a_steady_rate(count, rate):
+    curve = Curve()
+    for second in range(1, min(count, 9000) + 1):
+        curve.add(Point(rate * second, second))
+    assert steady_rates([curve]) == pytest.approx([rate] * 20)
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@given(chunks=st.lists(st.binary(max_size=300) | st.sampled_from([t[:400].encode() for t in LOGS.values()])))
+def test_no_bytes_break_a_reader(kind, chunks):
+    log = kind()
+    assert all(point.steps >= 0 for chunk in [*chunks, b""] for point in log.feed(chunk))
+
+
+@given(st.lists(st.integers(0, 38_000), max_size=30), st.integers(0, 38_000), st.integers(0, 255))
+def test_events_read_the_same_in_any_chunks_and_survive_a_changed_byte(cuts, place, byte):
+    data, log = (CAPTURED / "cleanrl.tfevents").read_bytes()[:38_000], Events()
+    cuts = sorted({0, *cuts, len(data)})
+    assert [p for a, b in pairwise(cuts) for p in log.feed(data[a:b])] == list(Events().feed(data))
+    list(Events().feed(data[:place] + bytes([byte]) + data[place + 1 :]))
+
+
+def test_memory_does_not_grow_with_a_log(tmp_path):
+    def peak_bytes(seconds):
+        text = "".join(
+            f"{'x' * 400}\n|  time_elapsed | {s} |\n|  total_timesteps | {s} |\n" for s in range(seconds)
+        )
+        path = saved(tmp_path, "train.log", text)
+        tracemalloc.start()
+        read(path)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return peak
+
+    assert peak_bytes(50_000) < 1.3 * peak_bytes(10_000)
+
+
+@pytest.mark.parametrize(
+    ("name", "framework", "steps", "reward"),
+    [("cleanrl.log", "cleanrl", 29_648, 149.49), ("tune.log", "rllib", 8000, 77.6154)],
+)
+def test_a_frameworks_output_needs_no_regex(name, framework, steps, reward):
+    counter = StepCounter(None)
+    assert counter.feed(1, (CAPTURED / name).read_bytes()) == steps
+    assert (counter.output.framework.name, counter.output.reward) == (framework, pytest.approx(reward))
+
+
+def test_cleanrls_events_hold_its_settings(tmp_path):
+    shutil.copy(CAPTURED / "cleanrl.tfevents", tmp_path / "events.out.tfevents.1.host")
+    training = describe_jobs(tmp_path)[0].training
+    assert (training.algorithm, training.environment, training.environments) == ("ppo", "CartPole-v0", 4)
+    assert (training.batch, training.steps, training.reward) == (128, 29_648, 149.49)
+
+
+def test_sample_factory_counts_samples_and_not_frames(tmp_path):
+    text = (CAPTURED / "sample-factory.log").read_text()
+    last = int(text.rpartition("Samples: ")[2].partition(".")[0])
+    rate, steps, _ = read(saved(tmp_path, "sf_log.txt", text.replace(". Throughput", "0. Throughput")))
+    assert steps == last
+    assert rate == pytest.approx(last / 30, rel=0.15)
+
+
+def test_xingtians_log_in_the_format_of_its_source(tmp_path):
+    text = "".join(
+        f"INFO [node 10.0.0.1] Dec 26 10:00:00: Task: T0 | Train_count:{n:>10} | Steps:{n * 10_000:>10}"
+        f" | Elapsed time: {'1 hours, ' * (n >= 60)}{f'{n % 60} minutes, ' * bool(n % 60)}0 seconds\n"
+        f"{'step_per_second:':<24}{166.0:>10}\t{'train_reward_avg:':<24}{'nan' if n == 1 else -n / 2:>10}\t\n"
+        for n in range(1, 71)
+    )
+    assert read(saved(tmp_path, "xt.log", text)) == (166.667, 700_000, -35)
+
+
+@pytest.mark.long
+def test_every_file_that_stable_baselines3_writes_tells_the_same_run(tmp_path):
+    import stable_baselines3 as sb3
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.logger import configure
+
+    model = sb3.A2C("MlpPolicy", make_vec_env("CartPole-v1", 2, monitor_dir=tmp_path / "monitors"), seed=0)
+    model.set_logger(configure(str(tmp_path), ["csv", "json", "log"]))
+    model.learn(16_000, log_interval=10)
+    runs = [read(tmp_path / name) for name in ("progress.csv", "progress.json", "log.txt", "monitors")]
+    for rate, steps, _ in runs:
+        assert (rate, steps) == pytest.approx((runs[-1][0], 16_000), rel=0.2)
+
+
+ZOO = """
+default: &default {n_timesteps: !!float 1e6, policy: MlpPolicy}
+atari: {policy: CnnPolicy, n_timesteps: 1e7, buffer_size: 1000}
+Hopper-v4:
+  <<: *default
+  train_freq: 8
+  gradient_steps: 4
+  policy_kwargs: "dict(net_arch=[32, 16], fn=__import__('os').mkdir('MARK'))"
+  callback: !!python/object/apply:os.mkdir [MARK]
+"""
+
+
+def test_code_in_a_configuration_is_never_run(tmp_path):
+    path = saved(tmp_path, "sac.yml", ZOO.replace("MARK", str(tmp_path / "ran")))
+    (profile,) = estimate_profiles(path, environment="Hopper-v4")
+    training = profile.spec.training
+    assert (training.hidden, training.updates_per_step, profile.spec.basis) == ((32, 16), 0.5, "estimated")
+    assert not (tmp_path / "ran").exists()
+    with pytest.raises(InputError, match="never run"):
+        estimate_profiles(saved(tmp_path, "config.py", "raise SystemExit"))
+
+
+@given(st.text("dict(=[]),1{}:'-* a", max_size=40))
+def test_any_source_is_parsed_or_passed_over(source):
+    with suppress(SyntaxWarning):
+        assert isinstance(literal_parts(source), dict | list | int | str | type(None))
+
+
+def test_rl_zoos_fallbacks_are_followed(tmp_path):
+    path = saved(tmp_path, "dqn.yml", ZOO)
+    assert estimate_profiles(path, environment="PongNoFrameskip-v4")[0].spec.training.buffer_size == 1000
+    assert estimate_profiles(path, environment="Acrobot-v1")[0].name == "dqn-acrobot-v1"
+
+
+SECRETS = {
+    "xingtian": {
+        "alg_para": {"alg_name": "PPO"},
+        "env_num": 3,
+        "node_config": [["10.0.0.1", "root", "hunter2"], ["10.0.0.2", "root", "hunter2"]],
+    },
+    "rllib": {
+        "e": {"run": "PPO", "env": "tcp://me:hunter2@sim", "config": {"num_workers": 6, "key": "hunter2"}}
+    },
+    "sample-factory": {
+        "algo": "APPO",
+        "num_envs_per_worker": 2,
+        "num_workers": 6,
+        "command_line": "--key hunter2",
+    },
+}
+
+
+@pytest.mark.parametrize("framework", SECRETS)
+def test_no_secret_reaches_a_profile(tmp_path, framework):
+    (profile,) = estimate_profiles(saved(tmp_path, "job.yaml", yaml.safe_dump(SECRETS[framework])))
+    assert (profile.spec.training.framework, profile.spec.training.workers) == (framework, 6)
+    assert "hunter2" not in str(profile.to_dict())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        (
+            "ppo.yml",
+            "CartPole-v1: {policy: MlpPolicy, n_envs: many}",
+            "CartPole-v1.n_envs: expected a number",
+        ),
+        ("ppo.yml", "a: [", "not valid YAML"),
+        ("pod.yaml", "kind: Pod", "not a known framework's configuration"),
+        ("progress.csv", "a,b\n1,2\n", "no known framework's step counts"),
+        ("absent/progress.csv", None, "cannot be read"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_refused_with_its_cause(tmp_path, name, text, cause):
+    with pytest.raises(InputError, match=cause):
+        estimate_profiles(tmp_path / name if text is None else saved(tmp_path, name, text))
+
+
+def test_the_command_writes_every_job_of_a_file_and_options_go_before_it(tmp_path):
+    done = rlsched("estimate", saved(tmp_path, "sac.yml", ZOO), "-o", tmp_path / "out.json", "--threads", 2)
+    assert done.returncode == 0, done.stderr
+    profiles = read_profiles(tmp_path / "out.json")
+    assert [p.name for p in profiles] == ["sac-default", "sac-atari", "sac-hopper-v4"]
+    assert {p.spec.threads.largest_pool for p in profiles} == {2}
+
+
+@needs_samples
+@pytest.mark.long
+def test_every_sample_configuration_loads():
+    paths = [
+        p for name in ("rl-zoo", "rllib", "xingtian", "sb3-runs") for p in (SAMPLES / name).rglob("*.y*ml")
+    ]
+    paths = [path for path in paths if path.name != "args.yml"]
+    assert len(paths) > 50
+    for path in paths:
+        assert all(profile.spec.training.algorithm for profile in estimate_profiles(path)), path
+
+
+@needs_samples
+@pytest.mark.parametrize(
+    ("path", "steps", "seconds", "reward"),
+    [
+        ("rllib/impala-pong", 6_038_500, 509, 18.24),
+        ("rllib/impala-pong/progress.csv", 6_038_500, 509, 18.24),
+        ("rllib/impala-pong/events.out.tfevents.1541821573.ip-172-30-5-248", 6_038_500, 509, 18.24),
+        ("sb3-progress", 100_352, 25, 57.205),
+        ("sb3-runs/dqn/PongNoFrameskip-v4_1", 10_032_041, None, 20.44),
+        ("sb3-runs/dqn/LunarLander-v2_1", 99_205, None, 85.963),
+        ("sb3-runs/ppo/CartPole-v1_1", 97_880, None, 310.07),
+        ("sb3-runs/sac/HalfCheetah-v3_1", 1_000_000, None, 8933.6),
+    ],
+)
+def test_every_sample_run_loads(path, steps, seconds, reward):
+    path = SAMPLES / path
+    seconds = seconds or max(float(p.read_text().rpartition(",")[2]) for p in path.glob("*.monitor.csv"))
+    assert read(path) == (pytest.approx(steps / seconds, rel=0.1), steps, reward)

@@ -24,8 +24,8 @@ MAX_DEPTH = 100
 _KINDS = {
     kind.lower(): kind
     for kind in (
-        *("Deployment", "Job", "JobProfile", "JobSet", "List", "Node", "NodeLoad", "Pod", "PodGroup"),
-        *("ObservationLog", "PyTorchJob", "RayCluster", "RayJob", "ReplicaSet", "StatefulSet"),
+        *("AdoptedModel", "Deployment", "Job", "JobProfile", "JobSet", "List", "Node", "NodeLoad", "Pod"),
+        *("ObservationLog", "PodGroup", "PyTorchJob", "RayCluster", "RayJob", "ReplicaSet", "StatefulSet"),
     )
 }
 MAX_ALIASED_VALUES = 1_000_000

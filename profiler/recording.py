@@ -36,6 +36,7 @@ class Probing:
     names: tuple[ProbeName, ...] = ("light", "heavy")
     least_cores: int = 1
     longest_slices: float = 2.2  # for which a job is pressed that does not report meanwhile
+    overrun_s: float = 0.0  # by which such a probe may outlast the duration
 
 
 NO_PROBES = Probing(())
@@ -236,9 +237,8 @@ class Recorder:
         cores = max(self._probing.least_cores, recording.cores_needed)
         busy = [thread for _, thread in recording.solo[-1].usage.busy()]
         usual_s = min(s.slice.duration_s for s in recording.solo[-2:])
-        longest_s = max(
-            usual_s, min(self._probing.longest_slices * usual_s, end_s - self._job.now_s() - usual_s)
-        )
+        left_s = end_s + self._probing.overrun_s - self._job.now_s() - usual_s
+        longest_s = max(usual_s, min(self._probing.longest_slices * usual_s, left_s))
         piece, usage = press(self._pacer, self._snapshot, name, cores, busy, self._slice_s, longest_s)
         self._snapshot = self._take_snapshot()
         recording.probes.append(ProbeSlice(name, cores, piece, usage, len(recording.solo) - 1))

@@ -125,7 +125,7 @@ def _record(
     progress: Progress,
 ) -> Recording:
     """In a cgroup of its own, the job weighs as much as each busy process, as pods with equal requests do."""
-    probing, gpus = Probing(("light",), least_cores, longest_slices=8), GpuWatch()
+    probing, gpus = Probing(("light",), least_cores, longest_slices=8, overrun_s=2 * duration_s), GpuWatch()
     with Job(command, cgroup=cgroups.new_path() if cgroups else None, on_wait=progress.tick) as job:
         recording = Recorder(job, duration_s, patience_s, gpus, progress.enter, probing).record()
     if not recording.probes:

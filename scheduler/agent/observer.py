@@ -109,7 +109,7 @@ def _summarise(stretch: _Stretch) -> Observation | None:
             member = Member(
                 profile="/".join(pod.profile) if pod.profile else None,
                 request_cores=pod.request_cores,
-                limit_cores=pod.limit_cores or None,
+                limit_cores=min(pod.limit_cores or 0, 1e6) or None,
                 threads=threads_set_by(pod.thread_environment),
                 cpu_cores=round(cores, 3),
                 steps_per_s=None if rate is None else float(f"{min(rate, 1e18):.4g}"),

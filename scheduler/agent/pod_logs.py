@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -100,11 +101,14 @@ class _TooSlow(Exception):
 def _time_limit() -> Iterator[None]:
     """The regex is any tenant's, and one that backtracks without end must not stop the agent."""
 
+    began_s = time.thread_time()
+
     def stop(*_: object) -> None:
-        raise _TooSlow
+        if time.thread_time() - began_s > _REGEX_CPU_S:  # the timer counts the other threads too
+            raise _TooSlow
 
     signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_VIRTUAL, _REGEX_CPU_S)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _REGEX_CPU_S, _REGEX_CPU_S)
     try:
         yield
     finally:

@@ -61,7 +61,11 @@ def run_agent(
     while not stop.wait(max(interval_s / 2, interval_s - spent_s)):
         began = time.monotonic()
         use, pods = usage.read(), residents.by_cgroup()
-        observation = observer.observe(use, pods)
+        observation = None
+        try:
+            observation = observer.observe(use, pods)
+        except Exception:  # it reads what tenants write, and must not take the NodeLoad down with it
+            _log.exception("observing step rates")
         metrics.update(use, pods, observer.rates)
         # With a stale list, new pods' use would pass for a stranger's. The last reading then expires.
         reporter.report(describe_load(use, pods) if watcher.fresh else None, observation)

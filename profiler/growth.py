@@ -18,10 +18,31 @@ _ANONYMOUS = re.compile(
     r"^([0-9a-f]+)-([0-9a-f]+) rw-p \S+ 00:00 0 *(?:\[anon:.*)?\n(?:.*\n){1,4}?Rss: +(\d+) kB", re.MULTILINE
 )
 _SMALLEST_BYTES = 4 * 2**20
+_FEW_PROCESSES = 4
+_MINOR_GROWTH_KIB = 1024  # since the first report; a process that grew less counts only if none grew more
 # Growth that goes nowhere in particular and is slower than this is taken for noise.
 _LEAST_BYTES_PER_S = 20_000
 
 Reservations = dict[tuple[int, int, int], int]  # resident bytes, by process, start and end
+
+
+class Growers:
+    """Picks the processes whose mappings are worth reading, which takes the kernel some 10 ms for each."""
+
+    def __init__(self, processes: Iterable[psutil.Process]) -> None:
+        self._first = {process.pid: _anonymous_kib(process.pid) for process in processes}
+
+    def among(self, processes: Sequence[psutil.Process]) -> Sequence[psutil.Process]:
+        if len(processes) <= _FEW_PROCESSES:
+            return processes
+        grown = [(p, _anonymous_kib(p.pid) - self._first.get(p.pid, 0)) for p in processes]
+        most = max(kib for _, kib in grown)
+        return [process for process, kib in grown if kib >= max(1, min(most, _MINOR_GROWTH_KIB))]
+
+
+def _anonymous_kib(pid: int) -> int:
+    found = re.search(r"\nRssAnon:\s+(\d+)", read_text(pid, "status"))
+    return int(found[1]) if found else 0
 
 
 def read_reservations(processes: Iterable[psutil.Process]) -> Reservations:

@@ -3,6 +3,7 @@
 import os
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -29,10 +30,14 @@ _JVM_SETTING = re.compile(r"-Xm[sxn]\d+[kKmMgG]?|-XX:[+-]\w+|-XX:\w+=\d+[kKmMgG]
 
 
 def library_versions(processes: Iterable[psutil.Process]) -> dict[str, str]:
-    versions: dict[str, str] = {}
+    """Of processes with one command line, such as a parent and its forks, the first and the last are read."""
+    alike: defaultdict[str, list[int]] = defaultdict(list)
     for process in processes:
-        mapped = read_text(process.pid, "maps")
-        versions = _of_python(process.pid, mapped) | _of_java(process.pid, mapped) | versions
+        alike[read_text(process.pid, "cmdline")].append(process.pid)
+    versions: dict[str, str] = {}
+    for pid in dict.fromkeys(pid for pids in alike.values() for pid in (pids[0], pids[-1])):
+        mapped = read_text(pid, "maps")
+        versions = _of_python(pid, mapped) | _of_java(pid, mapped) | versions
     first = sorted(versions, key=lambda name: name not in LIBRARIES)[:MAX_LIBRARIES]
     return {name: versions[name] for name in sorted(first)}
 

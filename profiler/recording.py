@@ -10,7 +10,7 @@ from .counters import MemoryUse, Snapshot, Usage, busiest_environment, memory_us
 from .description import settings_of, training_of
 from .errors import InputError, JobError
 from .gpu import GpuWatch
-from .growth import Reservations, read_reservations
+from .growth import Growers, Reservations, read_reservations
 from .job_profile import Gpu, ProbeName, Traffic, Training
 from .libraries import library_versions
 from .machine import usable_cpus
@@ -133,6 +133,7 @@ class Recorder:
         self._memory_due_s = self._gpu_due_s = 0.0
         self._settings: Training | None = None
         self._snapshot = self._take_snapshot()
+        self._growers = Growers(self._snapshot.processes)
         self._latest: SoloSlice
 
     def record(self) -> Recording:
@@ -146,7 +147,7 @@ class Recorder:
                 if self._alternate(end_s, heed_slowdown=starts_left > 0):
                     break
             self._look_at_gpu()
-            recording.reservations.append(read_reservations(self._snapshot.processes))
+            recording.reservations.append(self._read_reservations())
         except JobFinished:
             recording.finished_early = True
         except JobError:
@@ -175,10 +176,13 @@ class Recorder:
         recording.steady_from_steps = self._pacer.mark.steps - last.steps
         recording.solo.append(self._latest)
         recording.software = library_versions(self._snapshot.processes)
-        recording.reservations = [read_reservations(self._snapshot.processes)]
+        recording.reservations = [self._read_reservations()]
         self._settings = settings_of(self._job)
         self._look_at_gpu()
         self._meter_traffic(None)
+
+    def _read_reservations(self) -> Reservations:
+        return read_reservations(self._growers.among(self._snapshot.processes))
 
     def _look_at_gpu(self) -> None:
         steady = bool(self._recording.solo)
@@ -199,7 +203,7 @@ class Recorder:
         ):
             usual_rate = mean_rate([s.slice for s in recording.solo])
             if len(recording.reservations) == 1 and self._job.now_s() > middle_s - self._slice_s:
-                recording.reservations.append(read_reservations(self._snapshot.processes))
+                recording.reservations.append(self._read_reservations())
             if names:
                 self._probe(names[len(recording.probes) % len(names)], end_s)
                 self._meter_traffic(None)

@@ -22,12 +22,13 @@ def open_logs(pids: Iterable[int]) -> Iterator[tuple[Path, type[Log]]]:
     """The logs that these processes are writing, by paths that lead into a container too."""
     for pid in pids:
         with suppress(OSError):
-            for link in Path(f"/proc/{pid}/fd").iterdir():
+            for link in list(os.scandir(f"/proc/{pid}/fd")):
                 with suppress(OSError):
-                    target = link.readlink()
-                    kind = format_of(target.name) or (Output if link.name in ("1", "2") else None)
-                    if kind and link.lstat().st_mode & stat.S_IWUSR and link.is_file():
-                        yield path_in(pid, str(target)), kind
+                    if not (target := os.readlink(link)).startswith("/"):  # noqa: PTH115
+                        continue  # most are pipes and sockets, and a Path for each would be slow
+                    kind = format_of(Path(target).name) or (Output if link.name in ("1", "2") else None)
+                    if kind and link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR and link.is_file():
+                        yield path_in(pid, target), kind
 
 
 class FollowedFile:

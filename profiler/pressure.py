@@ -33,7 +33,7 @@ def press(
 ) -> tuple[Slice, Usage]:
     """Press the job until it reports. If it all but stops, let go, and let it finish the slice alone."""
     job = pacer.job
-    with _pressure(job, usable_cpus()[-cores:], stressor_count(probe, cores), busy_threads):
+    with pressure(job, usable_cpus()[-cores:], stressor_count(probe, cores), busy_threads):
         end = pacer.wait(at_least_s, job.now_s() + longest_s)
         usage = take_snapshot(job).since(before)
     if end is not None:
@@ -43,7 +43,7 @@ def press(
 
 
 @contextmanager
-def _pressure(
+def pressure(
     job: Watched, cpus: Sequence[int], stressors: int, busy_threads: Sequence[int]
 ) -> Iterator[None]:
     """Confine the job to these CPUs with busy processes, since on a large machine it would just move away."""

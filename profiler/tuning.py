@@ -17,7 +17,7 @@ from .progress import OnProgress, Progress
 from .recording import Probing, Recorder, Recording
 from .summary import summarise
 
-_COUNTS = (*sorted(THREAD_COUNT_VARIABLES, reverse=True), "OPENBLAS_NUM_THREADS")
+COUNT_VARIABLES = (*sorted(THREAD_COUNT_VARIABLES, reverse=True), "OPENBLAS_NUM_THREADS")
 _PASSIVE = {"OMP_WAIT_POLICY": "PASSIVE"}
 # Trials follow one another, and a machine drifts by up to this much meanwhile.
 _DRIFT = 0.15
@@ -92,7 +92,7 @@ def tune(
         add(_PASSIVE)
     fewer: Trial | None = None
     for count in sorted({2**power for power in range(cpus.bit_length())}):
-        env = dict.fromkeys(_COUNTS, str(count))
+        env = dict.fromkeys(COUNT_VARIABLES, str(count))
         trial = present if count == present.threads else add(env)
         if trial and count != present.threads == trial.threads:
             notes.append(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Json, StrPath, read_documents
 from rlsched.profiler.job import Command
-from rlsched.profiler.tuning import Trial
+from rlsched.profiler.tuning import COUNT_VARIABLES, Trial
 
 from .objects.commands import commands_in
 from .objects.controllers import TEMPLATES
@@ -16,7 +16,6 @@ from .objects.workloads import read_workloads
 
 _TEMPLATED = ("Deployment", "Job", "ReplicaSet", "StatefulSet")
 _MEBIBYTE = 2**20
-_STEADY_BYTES_PER_S = 100_000  # memory that grows faster has no known peak, and so gets no limit
 
 
 class Target(NamedTuple):
@@ -24,6 +23,7 @@ class Target(NamedTuple):
 
     container: Container
     in_template: bool = False
+    is_known: bool = False  # else only its name is, and it may have any limit
 
 
 def read_target(paths: Sequence[StrPath], steps_regex: str | None) -> tuple[Command, Target]:
@@ -33,7 +33,7 @@ def read_target(paths: Sequence[StrPath], steps_regex: str | None) -> tuple[Comm
         found = ", ".join(document.kind for document in documents[:5])
         raise InputError(f"{documents[0].source}: expected one Pod, Job or Deployment to tune, found {found}")
     container = read_workloads(documents)[0].template.spec.containers[0]
-    return commands[0], Target(container, documents[0].kind in _TEMPLATED)
+    return commands[0], Target(container, documents[0].kind in _TEMPLATED, is_known=True)
 
 
 def patch_for(trial: Trial, target: Target) -> Json:
@@ -48,14 +48,24 @@ def patch_for(trial: Trial, target: Target) -> Json:
     needed = 1.2 * memory.most_bytes
     if needed > (own_request or own_limit):
         requests["memory"] = _quantity(needed)
-    is_bounded = memory.projected_peak_bytes or (memory.growth_bytes_per_s or 0) < _STEADY_BYTES_PER_S
-    if needed > own_limit and (own_limit or is_bounded):
+    # A short trial does not show what evaluations and checkpoints will need. A new limit could end the job.
+    if needed > own_limit and (own_limit or (memory.projected_peak_bytes and target.is_known)):
         limits["memory"] = _quantity(max(2 * needed, float(own_request)))
     container: Json = {"name": target.container.name}
-    if trial.env:
-        container["env"] = [{"name": name, "value": value} for name, value in trial.env.items()]
+    if env := _variables(trial, target.container):
+        container["env"] = env
     pod = {"spec": {"containers": [container | {"resources": {"requests": requests, "limits": limits}}]}}
     return {"spec": {"template": pod}} if target.in_template else pod
+
+
+def _variables(trial: Trial, container: Container) -> list[Json]:
+    """A pool is pinned to its size in the trial, since on a larger node it would outgrow the CPU limit."""
+    own = {variable.name: variable for variable in container.env}
+    pinned = {name: str(trial.threads) for name in COUNT_VARIABLES if trial.threads > 1 and name not in own}
+    return [
+        {"name": name, "value": value} | ({"valueFrom": None} if name in own and own[name].value_from else {})
+        for name, value in (pinned | dict(trial.env)).items()
+    ]
 
 
 def _quantity(size_bytes: float) -> str:

@@ -21,6 +21,7 @@ from ..objects.workloads import read_workloads
 
 START_S = 1200  # for a pod to be placed, and its images pulled
 _KIT = "/rlsched-kit"
+_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 _KINDS = ("Pod", "Job", "Deployment", "StatefulSet")
 _CONTROLLERS_LABELS = ("controller-uid", "job-name", "pod-template-hash", "controller-revision-hash")
 
@@ -42,6 +43,7 @@ def plan_pods(documents: Sequence[Document], order: Order, image: str) -> list[l
     """In batches that run one after another: a job alone, or a whole gang. Each profile is taken once."""
     batches: defaultdict[object, list[Planned]] = defaultdict(list)
     named: set[tuple[str, str]] = set()
+    first_names: dict[str, str] = {}
     for index, document in enumerate(d for d in documents if d.kind in TEMPLATES):
         if document.kind not in _KINDS:
             raise InputError(
@@ -57,16 +59,17 @@ def plan_pods(documents: Sequence[Document], order: Order, image: str) -> list[l
         )
         key = workload.namespace, order.name or name
         together = bool(gang or role)
-        for _ in range(len(workload.pod_names) if together else 1):
+        if order.name and first_names.setdefault(workload.namespace, name) != name:
+            raise InputError("--name is for a file with one job or role; several are named by annotations")
+        for ordinal in range(len(workload.pod_names) if together else 1):
             body = _bare_pod(document, workload.namespace, name, together)
+            _as_its_controller_would(body, document, ordinal, together)
             if key not in named:
                 settings = {
                     "name": key[1],
                     "steps_regex": metadata.annotations.get(STEPS_REGEX, order.steps_regex),
                 }
                 _wrap(body, order, settings | {"role": role, "among_peers": together}, image, where)
-            elif order.name and not together:
-                raise InputError("--name is for a file with one job; several are named by their annotations")
             if key not in named or together:
                 batches[(workload.namespace, gang) if together else index].append(
                     Planned(body, None if key in named else key[1])
@@ -104,6 +107,28 @@ def _bare_pod(document: Document, namespace: str, name: str, together: bool) -> 
         },
         "spec": spec,
     }
+
+
+def _as_its_controller_would(pod: Json, document: Document, ordinal: int, together: bool) -> None:
+    """What StatefulSets and Indexed Jobs add to their pods. A claim becomes an empty folder."""
+    owner, metadata, spec = document.body["spec"], pod["metadata"], pod["spec"]
+    if document.kind == "StatefulSet":
+        claims = [claim["metadata"]["name"] for claim in owner.get("volumeClaimTemplates") or ()]
+        volumes = [volume for volume in spec.get("volumes") or () if volume["name"] not in claims]
+        spec["volumes"] = volumes + [{"name": claim, "emptyDir": {}} for claim in claims]
+        spec["subdomain"] = owner.get("serviceName")
+        metadata["labels"]["apps.kubernetes.io/pod-index"] = str(ordinal)
+    elif owner.get("completionMode") == "Indexed":
+        metadata["labels"][_JOB_INDEX] = metadata["annotations"][_JOB_INDEX] = str(ordinal)
+        for container in (*(spec.get("initContainers") or ()), *spec["containers"]):
+            index = {"name": "JOB_COMPLETION_INDEX", "value": str(ordinal)}
+            container["env"] = [*(container.get("env") or ()), index]
+    else:
+        return
+    if name := document.body["metadata"].get("name"):
+        spec["hostname"] = f"{name}-{ordinal}"
+    if not together:  # it must not take a running pod's name in DNS
+        spec.pop("subdomain", None)
 
 
 def _wrap(pod: Json, order: Order, settings: Json, image: str, where: str) -> None:

@@ -9,12 +9,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rlsched.profiler.errors import InputError, JobError
-from rlsched.profiler.files import Json, read_documents
+from rlsched.profiler.files import Document, Json, read_documents
 from rlsched.profiler.in_pod import decode
 from rlsched.profiler.job_profile import JobProfile, ProfileMetadata
 from rlsched.profiler.progress import OnProgress
 
 from ..kube.api import Api, ApiError
+from ..objects.annotations import GANG, ROLE
 from .pods import START_S, Order, Planned, plan_pods
 
 _POLL_S = 1.0
@@ -39,6 +40,9 @@ def profile_on_cluster(
         for planned in (planned for batch in batches for planned in batch):
             api.call("POST", _path(planned.body, "pods"), planned.body, {"dryRun": "All"})
             api.call("GET", _path(planned.body, "jobprofiles"), query={"limit": 1})
+            _check_gang_is_not_running(api, planned.body)
+        if any(_gang_labels(batch[0].body) for batch in batches):
+            _check_services(api, documents, batches[0][0].body["metadata"]["namespace"])
     except ApiError as error:
         advice = ". Is the JobProfile CRD installed?" if error.status == 404 else ""
         raise InputError(f"{error}{advice}") from None
@@ -48,6 +52,32 @@ def profile_on_cluster(
         except (ApiError, JobError) as error:
             outcome.failures.append(str(error))
     return outcome
+
+
+def _gang_labels(pod: Json) -> Json:
+    """Those that tell its gang from others. None for a pod that runs alone."""
+    labels: Json = pod["metadata"]["labels"]
+    return {GANG: labels[GANG]} if GANG in labels else labels if ROLE in labels else {}
+
+
+def _check_gang_is_not_running(api: Api, pod: Json) -> None:
+    """Our pods would join it, and take its traffic."""
+    if selector := ",".join(f"{key}={value}" for key, value in _gang_labels(pod).items()):
+        query = {"labelSelector": selector, "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+        if running := api.call("GET", _path(pod, "pods"), query=query)["items"]:
+            raise InputError(
+                f"the gang is running already, with the pod {running[0]['metadata']['name']}: profile it in"
+                " another namespace, or with `rlsched profile --pid` inside its pods"
+            )
+
+
+def _check_services(api: Api, documents: Sequence[Document], namespace: str) -> None:
+    """Only pods are made, and a gang's members find each other through its Services."""
+    for document in (document for document in documents if document.kind == "Service"):
+        metadata = {"namespace": namespace, "name": ""} | (document.body.get("metadata") or {})
+        query = {"fieldSelector": f"metadata.name={metadata['name']}"}
+        if not api.call("GET", _path({"metadata": metadata}, "services"), query=query)["items"]:
+            raise InputError(f"{document.where}: the gang needs this Service: apply it first")
 
 
 def _installed_image(api: Api) -> str:
@@ -62,8 +92,8 @@ def _installed_image(api: Api) -> str:
 
 
 def _path(pod: Json, plural: str) -> str:
-    group = "/api/v1" if plural == "pods" else "/apis/rlsched.io/v1"
-    return f"{group}/namespaces/{quote(pod['metadata']['namespace'], safe='')}/{plural}"
+    group = "/apis/rlsched.io/v1" if plural == "jobprofiles" else "/api/v1"
+    return f"{group}/namespaces/{quote(str(pod['metadata']['namespace']), safe='')}/{plural}"
 
 
 def _run(

@@ -138,6 +138,36 @@ def test_a_gang_runs_whole_and_each_role_is_profiled_once(cluster, image, tmp_pa
     assert "exchanged nothing over TCP" in done.stderr
 
 
+def test_a_gang_is_refused_if_it_is_running_lacks_its_service_or_has_one_name_for_two_roles(
+    cluster, tmp_path
+):
+    members = [in_gang(job(f"p{i}"), "ppo", 2, role) for i, role in enumerate(["learner", "actor"])]
+    service = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "learner"}, "spec": {}}
+    manifest = write(tmp_path / "gang.yaml", *members, service)
+    assert "apply it first" in profile_files(cluster, "-f", manifest).stderr
+    assert "one job or role" in profile_files(cluster, "-f", manifest, "--name", "x").stderr
+    cluster.create(members[0])
+    assert "running already, with the pod p0" in profile_files(cluster, "-f", manifest).stderr
+    assert len(cluster.get("Pod")["items"]) == 1
+
+
+def test_a_pod_gets_what_its_controller_would_give_it(cluster, image, tmp_path):
+    stateful = job("p")
+    stateful["spec"]["containers"][0]["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+    claims = [{"metadata": {"name": "data"}}]
+    manifest = write(
+        tmp_path / "jobs.yaml",
+        workload("StatefulSet", "set", stateful, volumeClaimTemplates=claims, serviceName="peers"),
+        workload("Job", "seeds", job("p"), completionMode="Indexed", completions=3),
+    )
+    with kubelet(cluster, image, tmp_path) as seen:
+        assert profile_files(cluster, "-f", manifest).returncode == 0
+    first, second = (body["spec"] for body in seen.values())
+    assert (first["hostname"], first["volumes"][0]) == ("set-0", {"name": "data", "emptyDir": {}})
+    assert "subdomain" not in first
+    assert {"name": "JOB_COMPLETION_INDEX", "value": "0"} in second["containers"][0]["env"]
+
+
 def test_an_image_that_cannot_be_pulled_ends_the_wait(cluster, tmp_path):
     def refuse():
         while not (pods := cluster.get("Pod")["items"]):

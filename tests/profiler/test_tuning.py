@@ -30,9 +30,8 @@ def tune(*args):
 def test_a_script_that_fixes_two_threads_is_made_passive():
     job = corpus_job("sb3", "SAC", "Pendulum-v1", "--threads", 2)
     result = json.loads(tune("--json", "--steps-regex", STEPS, "--", *job))
-    assert result["patch"]["spec"]["containers"][0]["env"] == [
-        {"name": "OMP_WAIT_POLICY", "value": "PASSIVE"}
-    ]
+    env = {each["name"]: each["value"] for each in result["patch"]["spec"]["containers"][0]["env"]}
+    assert (env["OMP_WAIT_POLICY"], env["OMP_NUM_THREADS"]) == ("PASSIVE", "2")
     assert result["gain_pressed"] > 2
 
 
@@ -72,20 +71,40 @@ def test_a_job_that_threads_do_not_help_keeps_its_settings():
 @pytest.mark.parametrize(
     ("given", "memory", "request_and_limit"),
     [
-        ({}, Memory(peak_bytes=GIB), ("1248Mi", "2464Mi")),
+        ({}, Memory(peak_bytes=GIB), ("1248Mi", None)),
         ({}, Memory(peak_bytes=GIB, growth_bytes_per_s=1e6), ("1248Mi", None)),
         ({}, Memory(peak_bytes=1, growth_bytes_per_s=1e6, projected_peak_bytes=GIB), ("1248Mi", "2464Mi")),
         ({"limits": {"memory": "8Gi"}}, Memory(peak_bytes=GIB), (None, None)),
-        ({"requests": {"memory": "8Gi"}}, Memory(peak_bytes=GIB), (None, "8192Mi")),
+        ({"requests": {"memory": "8Gi"}}, Memory(peak_bytes=1, projected_peak_bytes=GIB), (None, "8192Mi")),
         ({"limits": {"memory": "1Gi"}}, Memory(peak_bytes=GIB, growth_bytes_per_s=1e6), ("1248Mi", "2464Mi")),
     ],
 )
 def test_memory_is_never_lowered_and_gets_a_limit_only_if_its_peak_is_known(given, memory, request_and_limit):
     trial = Trial({}, 1, 1, 0.31, 1, 1, False, 2, memory)
-    patch = patch_for(trial, Target(Container.parse({"name": "main", "resources": given}, "test")))
+    patch = patch_for(
+        trial, Target(Container.parse({"name": "main", "resources": given}, "test"), is_known=True)
+    )
     resources = patch["spec"]["containers"][0]["resources"]
     assert (resources["requests"].get("memory"), resources["limits"].get("memory")) == request_and_limit
     assert (resources["requests"]["cpu"], resources["limits"]["cpu"]) == ("300m", "1")
+
+
+def test_a_container_whose_limit_is_unknown_gets_none():
+    trial = Trial({}, 1, 1, 1, 1, 1, False, 2, Memory(peak_bytes=1, projected_peak_bytes=GIB))
+    patch = patch_for(trial, Target(Container(name="main")))
+    assert patch["spec"]["containers"][0]["resources"]["limits"] == {"cpu": "2"}
+
+
+def test_a_pool_is_pinned_with_its_limit_and_a_reference_gives_way_to_a_value():
+    reference = {"resourceFieldRef": {"resource": "limits.cpu"}}
+    own = [{"name": "MKL_NUM_THREADS", "value": "3"}, {"name": "OMP_WAIT_POLICY", "valueFrom": reference}]
+    trial = Trial({"OMP_WAIT_POLICY": "PASSIVE"}, 4, 4, 3, 1, 1, False, 2, Memory(peak_bytes=1))
+    patch = patch_for(trial, Target(Container.parse({"name": "main", "env": own}, "test"), is_known=True))
+    assert patch["spec"]["containers"][0]["env"] == [
+        {"name": "OMP_NUM_THREADS", "value": "4"},
+        {"name": "OPENBLAS_NUM_THREADS", "value": "4"},
+        {"name": "OMP_WAIT_POLICY", "value": "PASSIVE", "valueFrom": None},
+    ]
 
 
 def test_a_file_of_several_jobs_is_refused(tmp_path):

@@ -7,8 +7,10 @@ from contextlib import suppress
 
 import psutil
 
+from ..attach import Attached
 from ..counters import busiest_environment, memory_use, take_snapshot
 from ..description import settings_of, training_of
+from ..errors import InputError
 from ..gpu import GpuWatch, has_driver_open
 from ..growth import read_reservations
 from ..job_profile import thread_settings
@@ -17,6 +19,7 @@ from ..machine import describe_machine
 from ..pace import first_report
 from ..procfs import command_line, read_text
 from ..progress import Progress
+from ..steps import Report
 from ..watched import JobFinished, Watched
 from .examination import Examination, Process
 from .stacks import Sampler
@@ -43,7 +46,7 @@ class Examiner:
     def examine(self, patience_s: float) -> Examination:
         """Raises JobError if the job fails, and `seen` then has what came before."""
         job, seen = self._job, self.seen
-        seen.reports.append(first_report(job, patience_s))
+        seen.reports.append(self._first_report(patience_s))
         self._progress.enter("watching")
         try:
             self._snapshot()
@@ -59,6 +62,15 @@ class Examiner:
         seen.last_lines = job.counter.last_lines()
         self._note_the_unknown()
         return seen
+
+    def _first_report(self, patience_s: float) -> Report:
+        """A job that has hung already has only the count at which it stands."""
+        try:
+            return first_report(self._job, patience_s)
+        except InputError:
+            if self._job.now_s() < patience_s or (steps := self._job.standing_steps) is None:
+                raise
+            return Report(0.0, steps)
 
     def _watch(self, patience_s: float) -> None:
         job, seen, duration_s = self._job, self.seen, self._duration_s
@@ -189,6 +201,9 @@ class Examiner:
             "It reported no update, so only the steps before learning were seen.": self._job.learning
             is False,
             "It ended early, so less of it was seen.": seen.finished,
+            "Its exit status cannot be seen from outside, so it may have failed.": (
+                seen.finished and isinstance(self._job, Attached)
+            ),
         }
         seen.unknown += [text for text, applies in unknown.items() if applies]
 

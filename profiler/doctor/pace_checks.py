@@ -14,6 +14,7 @@ from .stacks import by_call, describe
 
 _SHORTEST_STALL_S = 0.4
 _SHORTEST_BUSY_STALL_S = 2.0
+_HUNG_CORES = 0.01
 _COLLECTOR = re.compile(r"GC |G1 |VM Thread|ZWorker|Shenandoah")  # the JVM's threads
 _UPDATE = re.compile(r"backward|^train|^_?update|^optimi[sz]e|^fit$|compile")
 _WINDOWS = 9
@@ -43,7 +44,9 @@ def find_stalls(seen: Examination) -> list[Stall]:
     """Gaps between reports in which it did nothing, collected garbage, or took far longer than an update."""
     gaps = [Gap(a.at_s, b.at_s, a.steps, b.steps - a.steps) for a, b in pairwise(seen.reports)]
     if not gaps:
-        return []
+        at_s, steps = seen.reports[0]
+        hangs = not seen.finished and seen.cores + seen.queued_cores < _HUNG_CORES
+        return [Stall(at_s, seen.end_s, steps, seen.end_s - at_s, True, "")] if hangs else []
     pace_s = _usual_s_per_step(gaps)
     last = seen.reports[-1]
     if not seen.finished:  # it may never report again
@@ -119,7 +122,9 @@ def stalls(seen: Examination) -> Finding | None:
         f" report. There {how_many} {longest_s:.1f} s,"
         f" taking {share:.0%} of the time."
     )
-    if found[-1].end_s == seen.end_s and found[-1].lost_s == max(stall.lost_s for stall in found):
+    if len(seen.reports) == 1:
+        evidence = f"It has stood at step {first.at_steps:,.0f} for at least {lost_s:.0f} s."
+    elif found[-1].end_s == seen.end_s and found[-1].lost_s == max(stall.lost_s for stall in found):
         evidence += " The last had not ended."
     if 2 * sum(stall.is_idle for stall in found) > len(found):
         cause = seen.blocked_on(periods)

@@ -218,6 +218,16 @@ def test_a_running_service_is_examined_from_its_log_and_left_running(tmp_path):
     assert "after step 80," in only("stalls", findings)["evidence"]
 
 
+def test_a_job_that_has_hung_already_is_examined_where_it_stands(tmp_path):
+    with (tmp_path / "out").open("w") as out:
+        print("step=70\nstep=80", file=out, flush=True)
+        with subprocess.Popen(["sleep", "60"], stdout=out) as hung:
+            options = ("--duration=1", "--startup-timeout=1", "--steps-regex", STEPS, "--pid", hung.pid)
+            done = rlsched("doctor", "--json", *options)
+            hung.kill()
+    assert "stood at step 80 for" in only("stalls", Findings(done.stdout))["evidence"]
+
+
 @long
 def test_regression_lists_the_settings_that_differ(tmp_path):
     earlier = tmp_path / "earlier.yaml"

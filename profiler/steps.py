@@ -1,13 +1,15 @@
 """Keep a running count of a live job's steps, from its output or else from its logs."""
 
+import math
 from collections import defaultdict, deque
 from typing import NamedTuple
 
+from .logs.formats import FORMATS
 from .logs.lines import Lines
 from .logs.output import Output
 from .logs.total import RunningTotal
 
-_OUTPUT_RANK = -1  # better than any file
+_OUTPUT_RANK, _LAST_RESORT_RANK = -1, len(FORMATS)  # better than any file, and worse
 
 
 class Report(NamedTuple):
@@ -25,6 +27,7 @@ class StepCounter:
         self._total = RunningTotal()
         self._rank: int | None = None
         self._offset = 0.0
+        self._doubted = math.inf  # the last count, until one has risen
         self._tail: deque[str] = deque(maxlen=12)
 
     @property
@@ -36,8 +39,14 @@ class StepCounter:
         text = self._streams[stream].feed(chunk) if chunk else ""
         self._tail.extend(line[:300] for line in text.rsplit("\n", 24)[-24:] if line.strip())
         self.output.notice(text)
-        count = self.output.last_count(text)
-        return None if count is None else self.advance(count, _OUTPUT_RANK)
+        if (count := self.output.last_count(text)) is None:
+            return None
+        if not self.output.is_last_resort:
+            return self.advance(count, _OUTPUT_RANK)
+        if self._rank is None and count <= self._doubted:
+            self._doubted = count
+            return None
+        return self.advance(count, _LAST_RESORT_RANK)
 
     def advance(self, count: float, rank: int) -> float | None:
         """Take a count from a source of this rank. One of a lower rank takes over, with no jump."""

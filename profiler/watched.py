@@ -87,6 +87,11 @@ class Watched(ABC):
         """Whether updates have begun. None if the job does not say, and only its rate can tell."""
         return self.log.learning if isinstance(self.log, Output) else None
 
+    @property
+    def standing_steps(self) -> float | None:
+        """The count in its logs, even if that has never advanced."""
+        return self._follower.standing_steps
+
     def next_report(self, deadline_s: float) -> Report | None:
         """Wait for the step count to advance; None if it has not by the deadline."""
         while (left_s := deadline_s - self.now_s()) > 0:
@@ -104,7 +109,7 @@ class Watched(ABC):
         if self.counter.reads_output:
             self._follower.close()
         else:
-            steps = self._read_logs()
+            steps = self._read_logs() or steps
         if steps is None:
             return None
         self.last_report = Report(self.now_s(), steps)

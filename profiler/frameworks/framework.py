@@ -17,6 +17,8 @@ class Printed:
     learning: re.Pattern[str] | None = None  # shows once updates have begun
     elapsed: re.Pattern[str] | None = None  # on the line of the steps, or shortly before it
     to_seconds: Callable[[str], float] = float
+    # Its output may mix several trials, or name a stop condition as it does the count. Any file is better.
+    is_last_resort: bool = False
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,7 @@ FRAMEWORK = Framework(
         ),
         reward=re.compile(r"(?<![a-z_])episode_re(?:turn|ward)_mean['\"]?:? +(?:np\.\w+\()?(-?\d[\d.e+-]*)"),
         elapsed=re.compile(r"time_total_s['\"]?:? +(\d+\.?\d*)"),
+        is_last_resort=True,
     ),
     logged=Logged(
         steps=(

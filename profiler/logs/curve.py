@@ -1,5 +1,6 @@
 """Steps against time for a run of any length, in a bounded number of points."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,6 +11,8 @@ from .total import RunningTotal
 _MOST_POINTS = 4096
 _WARM_UP_SHARE = 0.2
 _WINDOWS = 20
+# A job was down in a gap that is this long, and takes this many times as long as its steps should.
+_DOWN_S, _DOWN_FACTOR = 120, 20
 
 
 class Curve:
@@ -33,11 +36,17 @@ class Curve:
             self._points.append(self._previous)
         elif previous and point.at_s > previous[0]:
             at_s, done = self._points[-1]
-            self._append(at_s + point.at_s - previous[0], done + steps - previous[1])
+            gap_s, gained = point.at_s - previous[0], steps - previous[1]
+            if not self._was_down(gap_s, gained):
+                self._append(at_s + gap_s, done + gained)
 
     def interrupt(self) -> None:
         """The job did not run between the last point and the next."""
         self._previous = None
+
+    def _was_down(self, gap_s: float, gained: float) -> bool:
+        (first_s, first), (last_s, last) = self._points[0], self._points[-1]
+        return gap_s > _DOWN_S and gap_s * (last - first) > _DOWN_FACTOR * gained * (last_s - first_s)
 
     def _append(self, at_s: float, steps: float) -> None:
         if self._since_kept < self._stride:
@@ -57,6 +66,18 @@ class Curve:
         index = min(len(self._points) - 1, max(1, bisect_left(self._points, (at_s, 0))))
         (start_s, start), (end_s, end) = self._points[index - 1 : index + 1]
         return start + (end - start) * min(1, max(0, (at_s - start_s) / ((end_s - start_s) or 1)))
+
+
+def longest_overlap(curves: Sequence[Curve]) -> list[Curve]:
+    """Of the sets of curves that ran at the same time, the one that made the most steps."""
+    sets: list[list[Curve]] = []
+    end_s = -math.inf
+    for span, curve in sorted(((span, c) for c in curves if (span := c.span_s)), key=lambda pair: pair[0]):
+        if span[0] > end_s:
+            sets.append([])
+        sets[-1].append(curve)
+        end_s = max(end_s, span[1])
+    return max(sets, key=lambda each: sum(curve.steps for curve in each), default=[])
 
 
 def steady_rates(curves: Sequence[Curve]) -> list[float]:

@@ -88,6 +88,11 @@ class Follower:
         self._files: dict[Path, FollowedFile] = {}
         self._steps = 0.0
 
+    @property
+    def standing_steps(self) -> float | None:
+        counted = [file for file in self._files.values() if file.steps is not None]
+        return min(counted, key=lambda file: file.rank).steps if counted else None
+
     def add(self, path: Path, kind: type[Log]) -> None:
         wanted = self._steps_regex is None or kind is Output  # a regex of the user's is not second-guessed
         if wanted and path not in self._files and len(self._files) < _MOST_FILES:

@@ -53,6 +53,10 @@ class Output(Log):
         self._printed: Printed | None = None
         self._lines = Lines()
 
+    @property
+    def is_last_resort(self) -> bool:
+        return self.own_pattern is None and self._printed is not None and self._printed.is_last_resort
+
     def feed(self, chunk: bytes) -> Iterator[Point]:
         text = self._lines.feed(chunk)
         self.notice(text)

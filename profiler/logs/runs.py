@@ -16,7 +16,7 @@ from ..files import naming_failures
 from ..frameworks import frameworks
 from ..frameworks.settings import Settings
 from ..job_profile import Training
-from .curve import Curve, steady_rates
+from .curve import Curve, longest_overlap, steady_rates
 from .events import Events
 from .formats import FORMATS, before_rotation, format_of
 from .log import Log
@@ -135,7 +135,8 @@ def _read_run(source: Path, kind: type[Log], files: list[Path]) -> Described | N
         if kind in (Monitor, Events) or not logs:
             logs.append(kind())
         _read_into(curves[-1], logs[-1], file)
-    if not any(rates := steady_rates(curves)):
+    together = longest_overlap(curves)  # a job that is resumed may begin new monitor files
+    if not any(rates := steady_rates(together)):
         return None
     if damaged := sum(log.damaged for log in logs):
         warnings.warn(f"{source}: records that are cut off or damaged are left out: {damaged}", stacklevel=2)
@@ -149,7 +150,7 @@ def _read_run(source: Path, kind: type[Log], files: list[Path]) -> Described | N
     assert training  # a log with points has a framework
     if kind is Monitor:
         reward = statistics.fmean([log.reward for log in logs if log.reward is not None] or [0])
-        shown = {"reward": float(f"{reward:.5g}"), "environments": training.environments or len(files)}
+        shown = {"reward": float(f"{reward:.5g}"), "environments": training.environments or len(together)}
         training = training.model_copy(update=shown)
     return Described(source, training, [rate / frames for rate in rates])
 

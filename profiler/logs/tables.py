@@ -82,6 +82,9 @@ class Csv(_Table):
             if not self._header:
                 self._look_for_header(line)
                 continue
+            if self._open_record and self._is_whole_row(line):  # the one before was cut off inside quotes
+                self._open_record = ""
+                self.damaged += 1
             record, self._open_record = self._open_record + line, ""
             if record.count('"') % 2:
                 self._open_record = record if len(record) < MAX_RECORD_CHARACTERS else ""
@@ -89,6 +92,12 @@ class Csv(_Table):
                 yield row
             else:
                 self.damaged += bool(record.strip())
+        if not chunk and self._open_record:
+            self._open_record = ""
+            self.damaged += 1
+
+    def _is_whole_row(self, line: str) -> bool:
+        return line.count('"') % 2 == 0 and len(_split(line, self._separator)) == self._width
 
     def _look_for_header(self, line: str) -> None:
         for separator in ",;\t":

@@ -24,7 +24,7 @@ def cluster(tmp_path):
         (["--steps-regex", STEPS], toy("--end-after", 1, "--status", 3), 1, "exited with status 3"),
         (["--steps-regex", STEPS], toy("--end-after", 0, "--status", 3), 1, "the simulator caught fire"),
         ([], [sys.executable, "-c", "import os; os.kill(os.getpid(), 9)"], 1, "killed by signal 9"),
-        ([], toy("--end-after", 0.2), 2, "pass verbose=1"),
+        ([], toy("--end-after", 0.2), 2, "needs verbose=1"),
         (["--steps-regex", r"frame=(\d+)", "--startup-timeout", 1], toy(), 2, "reported no step in 1 s"),
         (["--steps-regex", r"(step)=", "--startup-timeout", 1], toy(), 2, "'step', is not a count"),
         (["--name", "My Job"], toy(), 2, "not a Kubernetes name"),

@@ -65,6 +65,22 @@ def test_environments_add_up_and_a_better_source_takes_over_with_no_jump(tmp_pat
     assert [counter.feed(1, b"global_step=%d, episodic_return=1\n" % n) for n in (9000, 9050)] == [None, 350]
 
 
+def test_a_printed_stop_condition_is_not_taken_for_the_count():
+    counter = StepCounter(None)
+    counts = [counter.feed(1, b"{'timesteps_total': %d}\n" % n) for n in (200_000, 4000, 8000, 12_000)]
+    assert counts == [None, None, 8000, 12_000]
+
+
+def test_tunes_files_outrank_its_output_which_mixes_trials():
+    counter = StepCounter(None)
+    for count in (10, 20):
+        counter.feed(1, b"timesteps_total: %d\n" % count)
+    assert not counter.reads_output
+    counter.advance(500, rank=0)
+    assert {counter.feed(1, b"timesteps_total: %d\n" % n) for n in [900, 30] * 20} == {None}
+    assert counter.advance(600, rank=0) == 120
+
+
 def test_a_job_whose_output_goes_to_a_file_is_read_from_there(tmp_path):
     command = ["sh", "-c", f'exec "$@" > {tmp_path}/out', "sh", *toy()]
     assert profile(command, name="j", steps_regex=STEPS, duration_s=2).spec.steps_per_s == pytest.approx(

@@ -107,6 +107,27 @@ def test_a_counter_that_resets_goes_on_rising(tmp_path):
     assert read(saved(tmp_path, "train.log", TABLES * 2)) == (500, 100_000, 25)
 
 
+def test_the_night_before_a_job_is_resumed_is_left_out(tmp_path):
+    rows = "".join(f"1,{s + 30_000 * (s > 50)},0,0,{500 * s}\n" for s in range(1, 101))
+    assert read(saved(tmp_path, "progress.csv", PROGRESS.splitlines()[0] + "\n" + rows))[0] == 500
+
+
+def test_monitor_files_add_up_only_where_they_ran_together(tmp_path):
+    for name, start_s, seconds in (("0", 0, 100), ("1", 0, 100), ("resumed", 9000, 50)):
+        episodes = "".join(f"1,250,{s}\n" for s in range(1, seconds + 1))
+        saved(tmp_path, f"{name}.monitor.csv", f'#{{"t_start": {start_s}}}\nr,l,t\n{episodes}')
+    assert read(tmp_path) == (500, 62_500, 1)
+    assert describe_jobs(tmp_path)[0].training.environments == 2
+
+
+@pytest.mark.parametrize("line", [20, 100])
+def test_a_row_that_is_cut_off_inside_quotes_costs_only_itself(tmp_path, line):
+    rows = PROGRESS.splitlines(keepends=True)
+    rows.insert(line + 1, '500,"[1, 2\n')
+    with pytest.warns(UserWarning, match="are left out: 1"):
+        assert read(saved(tmp_path, "progress.csv", "".join(rows))) == (500, 50_000, 25)
+
+
 def test_a_slowdown_that_the_frameworks_own_average_hides_is_seen(tmp_path):
     rows = "".join(f"999,{s},0,0,{100_000 + 100 * s}\n" for s in range(1, 101))
     assert read(saved(tmp_path, "progress.csv", PROGRESS.splitlines()[0] + "\n" + rows))[0] == 100
@@ -156,7 +177,9 @@ def test_memory_does_not_grow_with_a_log(tmp_path):
 )
 def test_a_frameworks_output_needs_no_regex(name, framework, steps, reward):
     counter = StepCounter(None)
-    assert counter.feed(1, (CAPTURED / name).read_bytes()) == steps
+    text = (CAPTURED / name).read_bytes()
+    counter.feed(1, text.replace(b"8000", b"4000") if framework == "rllib" else b"")
+    assert counter.feed(1, text) == steps
     assert (counter.output.framework.name, counter.output.reward) == (framework, pytest.approx(reward))
 
 

@@ -198,15 +198,18 @@ class Recorder:
         self._on_phase("measuring")
         recording, names = self._recording, self._probing.names
         middle_s, turn_slices = (self._job.now_s() + end_s) / 2, 2 if names else 1
-        while (
-            len(recording.solo) < 2 or self._job.now_s() + turn_slices * self._latest.slice.duration_s < end_s
-        ):
+
+        def next_turn_ends_s() -> float:
+            return self._job.now_s() + turn_slices * self._latest.slice.duration_s
+
+        while len(recording.solo) < 2 or next_turn_ends_s() < end_s:
             usual_rate = mean_rate([s.slice for s in recording.solo])
-            if len(recording.reservations) == 1 and self._job.now_s() > middle_s - self._slice_s:
-                recording.reservations.append(self._read_reservations())
             if names:
                 self._probe(names[len(recording.probes) % len(names)], end_s)
                 self._meter_traffic(None)
+            # Within a turn, so that a recording of a single one still has a reading between its ends.
+            if len(recording.reservations) == 1 and next_turn_ends_s() > middle_s:
+                recording.reservations.append(self._read_reservations())
             slow = self._solo().rate < _SLOWDOWN * usual_rate
             recording.solo.append(self._latest)
             if slow and heed_slowdown and self._stays_below(_SLOWDOWN * usual_rate):

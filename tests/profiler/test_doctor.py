@@ -150,7 +150,7 @@ def test_one_drop_when_learning_starts_is_not_slowing_down():
 
 
 def test_stalls():
-    evidence = only("stalls", doctor(q_job("--upload", 1), duration=5))["evidence"]
+    evidence = only("stalls", doctor(q_job("--upload", 1), duration=9))["evidence"]
     assert "after step 8,000" in evidence
     assert "idle" in evidence
     assert "upload_checkpoint (q_job.py" in evidence

@@ -157,6 +157,7 @@ def _trial(env: Mapping[str, str], recording: Recording) -> Trial:
 def _choose(trials: list[Trial]) -> Trial:
     """The cheapest of those that are level with the best, or the job as it is if that is no dearer."""
     level = [trial for trial in trials if trial.merit * (1 + _DRIFT) >= max(each.merit for each in trials)]
-    cheapest = min(level, key=lambda trial: (trial.threads, trial.cpu_cores))
+    # A pool that sleeps can look like one thread, but it still grows with the node unless its size is set.
+    cheapest = min(level, key=lambda t: (t.threads, COUNT_VARIABLES[0] not in t.env, t.cpu_cores))
     present = trials[0]
     return present if present in level and present.cpu_cores < cheapest.cpu_cores + 0.3 else cheapest

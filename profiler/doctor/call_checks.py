@@ -14,7 +14,7 @@ _SET_UP = re.compile(
 )
 # A stack that changes while it is read is lost, so samples overstate waits. This much counts in the gain.
 _SURELY = 0.7
-_ONE_BATCH_BAR = re.compile(r"\b1/1\b.*\d+m?s/step")
+_ONE_BATCH_BAR = re.compile(r"\b1/1\b.*\d+[mu]?s/step")
 _REMEDY = (
     "Call the model itself, as in `model(x, training=False)`, or `predict_on_batch`, and train with"
     " `train_on_batch`. Stepping several environments together makes fewer calls still."

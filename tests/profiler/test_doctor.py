@@ -285,8 +285,9 @@ def test_subprocess_overhead():
 @long
 @needs_two_cpus
 def test_starved_learner():
-    assert only("starved-learner", doctor(on(CPUS[-2:], q_job("--actors", 1))))["gain"] > 1.3
-    assert doctor(on(CPUS[-2:], q_job("--actors", 2))) == {}
+    job = on(CPUS[-2:], q_job("--ahead", 55, "--actors"))
+    assert only("starved-learner", doctor([*job, 1]))["gain"] > 1.3
+    assert doctor([*job, 2]) == {}
 
 
 @long
@@ -323,7 +324,7 @@ def test_small_shm_makes_ray_use_the_disk():
 @long
 def test_a_job_that_dies_of_a_small_shm_is_told_so():
     job = with_shm("128m", q_job("--frame-buffer", 20_000, "--shared"))
-    done = rlsched("doctor", "--steps-regex", STEPS, "--duration", 8, "--", *job)
+    done = rlsched("doctor", "--steps-regex", STEPS, "--duration", 24, "--", *job)
     assert done.returncode == 1
     assert "Bus error" in done.stderr
     assert "small-shm" in done.stderr

@@ -13,6 +13,8 @@ from .log import Log, Point, as_number
 
 MAX_RECORD_CHARACTERS = 4 * 2**20
 _ATARI_FRAMES = 4  # in a step; the monitor sits inside the wrapper that skips them
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,.])\d{3}(?:\1\d{3})*")
+_BEFORE_ANOTHER_MARK = re.compile(r"\s|,(?=.*\.)|\.(?=.*,)")
 
 
 class _Table(Log):
@@ -52,12 +54,14 @@ def _nested(record: dict[str, object], key: str) -> object:
 
 
 class Csv(_Table):
-    """Takes a spreadsheet's copy too: other separators, decimal commas, and a title above the header."""
+    """Takes a spreadsheet's copy too: other separators and number formats, and a title above the header."""
 
     def __init__(self) -> None:
         super().__init__()
         self._header: dict[str, int] = {}
         self._separator, self._width = ",", 0
+        self._counts: list[int] = []  # columns of whole numbers, whose mark can only be of thousands
+        self._thousands = ""
         self._open_record = ""  # up to a line break inside quotes
 
     def feed(self, chunk: bytes) -> Iterator[Point]:
@@ -73,7 +77,15 @@ class Csv(_Table):
         """A line above the header."""
 
     def _cell(self, row: list[str], key: str) -> str | None:
-        return row[self._header[key]].replace(",", ".") if key in self._header else None
+        if key not in self._header:
+            return None
+        text = row[self._header[key]].replace(self._thousands, "")
+        return (_BEFORE_ANOTHER_MARK.sub("", text) if len(text) < 40 else text).replace(",", ".")
+
+    def _learn_thousands(self, row: list[str]) -> None:
+        for grouped in filter(None, (_GROUPED.fullmatch(row[index]) for index in self._counts)):
+            if (grouped[1], self._separator) != (".", ","):  # where 100.000 is a program's float
+                self._thousands = grouped[1]
 
     def _rows(self, chunk: bytes) -> Iterator[list[str]]:
         if csv.field_size_limit() < MAX_RECORD_CHARACTERS:
@@ -89,6 +101,7 @@ class Csv(_Table):
             if record.count('"') % 2:
                 self._open_record = record if len(record) < MAX_RECORD_CHARACTERS else ""
             elif len(row := _split(record, self._separator)) >= self._width:
+                self._learn_thousands(row)
                 yield row
             else:
                 self.damaged += bool(record.strip())
@@ -105,6 +118,8 @@ class Csv(_Table):
             if len(names) > 1 and self._is_header(names):
                 self._header = {name: index for index, name in enumerate(names)}
                 self._separator, self._width = separator, len(names)
+                counts = {"l", *(key for framework in frameworks() for key in framework.logged.steps)}
+                self._counts = [index for index, name in enumerate(names) if name in counts]
                 return
         self._preamble(line)
 

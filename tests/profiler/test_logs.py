@@ -80,6 +80,16 @@ def test_a_spreadsheets_copy_reads_the_same(tmp_path):
     assert read(saved(tmp_path, "progress.csv", text)) == (500, 50_000, 25)
 
 
+@pytest.mark.parametrize("marks", [",.,", ".,;", " ,;", "\u202f,\t"])
+def test_thousands_marks_are_not_taken_for_decimals(tmp_path, marks):
+    thousands, decimal, separator = marks
+    local = str.maketrans(",.", thousands + decimal)
+    rows = [("time/total_timesteps", "time/time_elapsed", "rollout/ep_rew_mean")]
+    rows += [(f'"{40_000 * i:,}"', f'"{80 * i:,}"', f'"{1234.5:,}"') for i in range(1, 31)]
+    text = "".join(separator.join(cell.translate(local) for cell in row) + "\n" for row in rows)
+    assert read(saved(tmp_path, "progress.csv", text)) == (500, 1_200_000, 1234.5)
+
+
 @pytest.mark.filterwarnings("ignore:.*cut off")
 @pytest.mark.parametrize("name", LOGS)
 def test_a_log_that_is_cut_off_anywhere_or_not_utf_8_keeps_its_rate(tmp_path, name):

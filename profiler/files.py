@@ -127,6 +127,16 @@ def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
     return data
 
 
+def decode_text(data: bytes, source: str) -> str:
+    """UTF-8 or UTF-16, with or without a byte-order mark for the first."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}: line {line}: not UTF-8: save the file in that encoding") from None
+
+
 def parse_documents(data: bytes, source: str) -> list[Document]:
     """Objects from JSON or YAML, with each `List` replaced by its items."""
     return [document for value in parse_values(data, source) for document in as_documents(value, source)]

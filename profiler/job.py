@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from .errors import InputError, JobError
+from .files import naming_failures
 from .interpreter import python_command
 from .watched import JobFinished, Watched
 
@@ -34,7 +35,10 @@ class Command:
 
 
 class Job(Watched):
-    """A command that we run. Its clock stands still while it is paused."""
+    """A command that we run. Its clock stands still while it is paused.
+
+    With `output`, it adds to that file itself, and so never waits for us. The file is then only polled.
+    """
 
     def __init__(
         self,
@@ -42,6 +46,7 @@ class Job(Watched):
         *,
         cpus: Collection[int] = (),
         cgroup: Path | None = None,
+        output: Path | None = None,
         read_interval_s: float = _READ_INTERVAL_S,
         on_wait: Callable[[], None] = lambda: None,
     ) -> None:
@@ -52,16 +57,21 @@ class Job(Watched):
         self._read_interval_s = read_interval_s
         self._paused_at: float | None = None
         self._groups: set[int] = set()
-        self._exit_status: int | None = None
+        self.exit_status: int | None = None  # negative for a signal
+        self.last_output_s = 0.0
         self._outputs: list[int] = []
-        self._start(list(cpus), cgroup)
+        self._start(list(cpus), cgroup, output)
         self._zero = time.monotonic()
 
-    def _start(self, cpus: list[int], cgroup: Path | None) -> None:
+    def _start(self, cpus: list[int], cgroup: Path | None, output: Path | None) -> None:
         # Programs that buffer a pipe write to a terminal line by line. The variable covers Python
         # programs that are piped through something else.
-        (stdout, job_stdout), (stderr, job_stderr) = _open_terminal(), _open_terminal()
-        self._outputs = [stdout, stderr]
+        if output:
+            ours, job_stdout = _open_log(output)
+            self._outputs, job_stderr = [ours], os.dup(job_stdout)
+        else:
+            (stdout, job_stdout), (stderr, job_stderr) = _open_terminal(), _open_terminal()
+            self._outputs = [stdout, stderr]
         order = {
             "argv": self.command.argv,
             "env": {**os.environ, "PYTHONUNBUFFERED": "1", **self.command.env},
@@ -119,22 +129,20 @@ class Job(Watched):
                     steps = count
             else:
                 line = self._status.readline().split()
-                self._exit_status = int(line[1]) if line else -signal.SIGKILL
+                self.exit_status = int(line[1]) if line else -signal.SIGKILL
                 self._poll.unregister(descriptor)
         if size:
+            self.last_output_s = self.now_s()
             self._next_read = time.monotonic() + (0 if size > _BUSY_OUTPUT_BYTES else self._read_interval_s)
         return steps
 
     def _check_running(self) -> None:
-        if self._exit_status is None:
+        if self.exit_status is None:
             return
         self.read(0.05)
-        if self._exit_status == 0:
+        if self.exit_status == 0:
             raise JobFinished
-        if self._exit_status < 0:
-            cause = f"was killed by signal {-self._exit_status} ({signal.strsignal(-self._exit_status)})"
-        else:
-            cause = f"exited with status {self._exit_status}"
+        cause = describe_exit(self.exit_status)
         raise JobError(f"{self.name} {cause} after {self.now_s():.1f} s.{self.last_output()}")
 
     def find_process_groups(self) -> None:
@@ -159,17 +167,38 @@ class Job(Watched):
             with suppress(ProcessLookupError):
                 os.killpg(group, number)
 
-    def stop(self) -> None:
-        """SIGTERM for the whole tree, and SIGKILL for what is left after a few seconds."""
-        super().stop()
+    def fileno(self) -> int:
+        """It becomes readable when the job ends."""
+        return self._status.fileno()
+
+    def let_go(self) -> bool:
+        """SIGTERM for the whole tree, and SIGKILL after a few seconds. True once all of it has gone."""
         self._lifeline.close()
-        while self._keeper.poll() is None:
+        return self._keeper.poll() is not None
+
+    def stop(self) -> None:
+        super().stop()
+        while not self.let_go():
             for descriptor in self._outputs:
                 _drain(descriptor)
             time.sleep(0.02)
         self._status.close()
         while self._outputs:
             os.close(self._outputs.pop())
+
+
+def describe_exit(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
+
+
+def _open_log(path: Path) -> tuple[int, int]:
+    with naming_failures(path, "written"):
+        theirs = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        ours = os.open(path, os.O_RDONLY)
+    os.lseek(ours, 0, os.SEEK_END)
+    return ours, theirs
 
 
 def _open_terminal() -> tuple[int, int]:

@@ -195,6 +195,11 @@ class JobProfile(Schema):
         save_profiles([self], Path(path))
 
 
+def profile_named(name: str, spec: ProfileSpec) -> JobProfile:
+    metadata = ProfileMetadata(name=name)
+    return JobProfile(api_version="rlsched.io/v1", kind="JobProfile", metadata=metadata, spec=spec)
+
+
 def save_profiles(profiles: Sequence[JobProfile], path: Path) -> None:
     bodies = [profile.to_dict() for profile in profiles]
     if path.suffix == ".json":

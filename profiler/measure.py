@@ -13,7 +13,7 @@ from .errors import InputError, JobError
 from .gpu import GpuWatch, fit_together
 from .host_threads import threads_follow_host
 from .job import Command, Job
-from .job_profile import JobProfile, ProfileMetadata
+from .job_profile import JobProfile, profile_named
 from .machine import usable_cpus
 from .progress import OnProgress, Progress
 from .recording import NO_PROBES, Probing, Recorder, Recording
@@ -125,10 +125,7 @@ def profile_process(
 
 
 def _as_profile(name: str, recording: Recording, probing: Probing, meter: TrafficMeter | None) -> JobProfile:
-    spec = summarise(recording, _warnings(recording, probing, meter))
-    return JobProfile(
-        api_version="rlsched.io/v1", kind="JobProfile", metadata=ProfileMetadata(name=name), spec=spec
-    )
+    return profile_named(name, summarise(recording, _warnings(recording, probing, meter)))
 
 
 def _retention_beside_copy(command: Command, patience_s: float) -> float | None:

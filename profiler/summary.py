@@ -24,7 +24,7 @@ from .pressure import stressor_count
 from .recording import Recording, typical_peak
 
 
-def summarise(recording: Recording, warnings: Sequence[str] = ()) -> ProfileSpec:
+def summarise(recording: Recording, warnings: Sequence[str] = (), rate_spread: float | None = None) -> ProfileSpec:
     usages = [s.usage for s in recording.solo]
     solo_s = sum(usage.duration_s for usage in usages)
     threads = [thread for usage in usages for thread in usage.threads.values()]
@@ -60,7 +60,7 @@ def summarise(recording: Recording, warnings: Sequence[str] = ()) -> ProfileSpec
             startup_s=_rounded(recording.startup_s),
             warmup_s=_rounded(max(0.0, recording.steady_from_s - recording.startup_s)),
             solo_s=_rounded(solo_s),
-            rate_spread=_rounded(recording.rate_spread),
+            rate_spread=_rounded(recording.rate_spread if rate_spread is None else rate_spread),
             profiler_cores=_rounded(recording.own_cpu_s / recording.own_wall_s),
             warnings=tuple(warnings),
         ),

@@ -10,7 +10,7 @@ from .cgroups import CpuCgroups, find_cpu_cgroups
 from .errors import InputError, JobError
 from .gpu import GpuWatch
 from .job import Command, Job
-from .job_profile import THREAD_COUNT_VARIABLES, Memory
+from .job_profile import THREAD_COUNT_VARIABLES, Memory, ProfileSpec
 from .machine import usable_cpus
 from .measure import check_times
 from .progress import OnProgress, Progress
@@ -110,6 +110,18 @@ def tune(
             "It reports rarely, so its speed under pressure is an upper bound, and the gain may be more."
         )
     return Tuning(trials, _choose(trials), notes)
+
+
+def settings_for_sweep(spec: ProfileSpec | None, cpus: float, jobs: int) -> dict[str, str]:
+    """What suits one of so many jobs on one machine, with no trial.
+
+    Threads never add as much as further jobs do, so each job gets its share of the cores and no more. A job
+    may fix its own count, so its pool is also told not to spin.
+    """
+    share = max(1, math.floor(cpus / jobs))
+    if spec and spec.threads.largest_pool <= share and not spec.threads.follow_host:
+        return {}
+    return dict.fromkeys(_COUNTS, str(share)) | (_PASSIVE if jobs > 1 else {})
 
 
 def _label(env: Mapping[str, str]) -> str:

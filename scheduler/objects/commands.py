@@ -10,8 +10,11 @@ from rlsched.profiler.logs.output import compile_steps_regex
 from rlsched.profiler.schema import check_name
 
 from .annotations import STEPS_REGEX
+from .pods import literal_or_cpus
+from .shapes import Variable
 from .workloads import Workload, read_workloads
 
+INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 
 
@@ -26,7 +29,7 @@ def commands_in(documents: Sequence[Document], steps_regex: str | None) -> list[
     commands: dict[str, Command] = {}
     for workload in read_workloads(documents):
         if workload.pod_names:
-            command = _command(workload, steps_regex)
+            command = command_of(workload, 0, steps_regex)
             if commands.setdefault(command.name, command) is not command:
                 raise InputError(f"{workload.where}metadata.name: two jobs are named {command.name}")
     if not commands:
@@ -34,25 +37,47 @@ def commands_in(documents: Sequence[Document], steps_regex: str | None) -> list[
     return list(commands.values())
 
 
-def _command(workload: Workload, steps_regex: str | None) -> Command:
+def command_of(workload: Workload, index: int, steps_regex: str | None) -> Command:
+    """For the workload's pod of this index."""
     container = workload.template.spec.containers[0]
     where = f"{workload.where}spec.containers[0]"
     if not container.command:
         raise InputError(f"{where}.command: missing, and the image's entrypoint cannot be run here")
     env: dict[str, str] = {}
     for variable in container.env:
-        if variable.value_from:
+        if not variable.value_from:
+            env[variable.name] = _expand(variable.value, env)
+        elif (value := _downward(variable, workload, index)) is not None:
+            env[variable.name] = value
+        else:
             raise InputError(f"{where}.env: {variable.name} uses valueFrom, which only a cluster can resolve")
-        env[variable.name] = _expand(variable.value, env)
+    if _is_indexed(workload):
+        env.setdefault(INDEX_VARIABLE, str(index))
     steps_regex = workload.template.metadata.annotations.get(STEPS_REGEX, steps_regex)
     try:
-        name = check_name(workload.pod_names[0])
+        name = check_name(workload.pod_names[index])
         if steps_regex is not None:
             compile_steps_regex(steps_regex)
     except InputError as error:
         raise InputError(f"{workload.where}metadata: {error}") from None
     argv = tuple(_expand(word, env) for word in container.command + container.args)
     return Command(name, argv, steps_regex, env, container.working_dir)
+
+
+def _is_indexed(workload: Workload) -> bool:
+    return workload.job is not None and workload.job.completion_mode == "Indexed"
+
+
+def _downward(variable: Variable, workload: Workload, index: int) -> str | None:
+    """What the downward API would give, where the manifest alone tells."""
+    metadata, reference = workload.template.metadata, (variable.value_from or {}).get("fieldRef")
+    own = {"batch.kubernetes.io/job-completion-index": str(index)} if _is_indexed(workload) else {}
+    fields = {"metadata.name": workload.pod_names[index], "metadata.namespace": workload.namespace}
+    for part, keys in (("labels", metadata.labels), ("annotations", metadata.annotations)):
+        fields |= {f"metadata.{part}['{key}']": value for key, value in (keys | own).items()}
+    if isinstance(reference, dict):
+        return fields.get(str(reference.get("fieldPath")))
+    return literal_or_cpus(variable, workload.template.spec.containers[0]) or None
 
 
 def _expand(text: str, env: Mapping[str, str]) -> str:

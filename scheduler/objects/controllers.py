@@ -23,6 +23,7 @@ class Template(NamedTuple):
     infix: str = ""  # of its pods' names
     labels: Mapping[str, str] = {}  # that the controller adds
     gang: str | None = None  # templates with the same one start together
+    job: "JobSpec | None" = None  # of the Job that it is the template of
 
 
 class Named(Schema):
@@ -42,6 +43,8 @@ class JobSpec(Schema):
     template: PodObject
     parallelism: _Number = 1
     completions: _Number | None = None
+    completion_mode: str = "NonIndexed"
+    active_deadline_seconds: Annotated[int, Field(ge=0, le=10**10)] | None = None
 
     @property
     def at_once(self) -> int:
@@ -99,7 +102,7 @@ def _replicas(document: Document, name: str) -> Iterator[Template]:
 
 def _job(document: Document, name: str) -> Iterator[Template]:
     spec = Controller[JobSpec].parse(document.body, document.where).spec
-    yield Template(spec.template, spec.at_once, "spec.template.", labels={JOB: name})
+    yield Template(spec.template, spec.at_once, "spec.template.", labels={JOB: name}, job=spec)
 
 
 def _ray_cluster(document: Document, name: str) -> Iterator[Template]:

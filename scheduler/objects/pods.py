@@ -111,11 +111,11 @@ def _thread_environment(spec: PodSpec) -> dict[str, str]:
         variable.name: value
         for container in reversed(spec.containers)
         for variable in container.env
-        if variable.name in THREAD_VARIABLES and (value := _value(variable, container))
+        if variable.name in THREAD_VARIABLES and (value := literal_or_cpus(variable, container))
     }
 
 
-def _value(variable: Variable, container: Container) -> str:
+def literal_or_cpus(variable: Variable, container: Container) -> str:
     """A literal, or the container's own CPU count from the downward API."""
     source = (variable.value_from or {}).get("resourceFieldRef")
     if (

@@ -153,6 +153,7 @@ class PodSpec(Schema):
     scheduler_name: str = ""
     scheduling_gates: tuple[Any, ...] = ()
     priority: int = 0
+    active_deadline_seconds: Annotated[int, Field(ge=1, le=10**10)] | None = None
 
 
 class Running(Schema):

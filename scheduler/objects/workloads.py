@@ -9,7 +9,7 @@ from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import Document
 
 from .annotations import GANG, GANG_SIZE
-from .controllers import TEMPLATES, Named, Template
+from .controllers import TEMPLATES, JobSpec, Named, Template
 from .membership import MAX_GANG_SIZE, membership_of
 from .resources import resource_problem
 from .shapes import Metadata, PodObject
@@ -28,12 +28,16 @@ class Workload:
     pod_names: tuple[str, ...]
     where: str  # how a message names the template, ready for a field to follow
     notes: tuple[str, ...]
+    job: JobSpec | None = None
 
 
 def read_workloads(
-    documents: Sequence[Document], pod_groups: Container[tuple[str, str]] = ()
+    documents: Sequence[Document], pod_groups: Container[tuple[str, str]] = (), to_completion: bool = False
 ) -> list[Workload]:
-    """A gang that is among `pod_groups`, by namespace and name, has its size from there."""
+    """A gang that is among `pod_groups`, by namespace and name, has its size from there.
+
+    A Job gives the pods that it runs at once or, with `to_completion`, all that it would ever start.
+    """
     parsed = [(document, _metadata(document)) for document in documents if document.kind in TEMPLATES]
     # `kubectl get all` lists a Deployment, its ReplicaSet and its pods. Only the pods are counted.
     owners = {(o.kind, m.namespace, o.name) for _, m in parsed for o in m.owner_references}
@@ -55,6 +59,11 @@ def read_workloads(
         name = metadata.name if metadata.name and (namespace, metadata.name) not in gangs else None
         name = name or next(_free_names(namespace, prefix, gangs))
         templates = list(TEMPLATES[document.kind](document, name))
+        if to_completion:
+            templates = [
+                t._replace(replicas=t.job.completions) if t.replicas and t.job and t.job.completions else t
+                for t in templates
+            ]
         if any(template.labels for template in templates):
             gangs.add((namespace, name))
         sizes = Counter[str | None]()
@@ -75,7 +84,7 @@ def read_workloads(
             sized = (namespace, membership_of(template.pod.metadata).gang_name or "") in pod_groups
             pod, notes = _as_started(template, 0 if sized else sizes[template.gang], document)
             notes += _misplaced_keys(metadata, template, document.kind)
-            workloads.append(Workload(pod, namespace, names, where, tuple(notes)))
+            workloads.append(Workload(pod, namespace, names, where, tuple(notes), template.job))
     return workloads
 
 

@@ -1,0 +1,101 @@
+"""Read a sweep: manifests, profiles and plain files of commands."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice
+from pathlib import Path
+
+from rlsched.profiler.errors import InputError
+from rlsched.profiler.files import Document, naming_failures, parse_documents, read_bytes, read_documents
+from rlsched.profiler.job import Command
+from rlsched.profiler.job_profile import JobProfile
+from rlsched.profiler.logs.output import compile_steps_regex
+
+from ..objects.commands import command_of
+from ..objects.pods import to_pod
+from ..objects.workloads import MAX_PODS, Workload, passed_over, read_workloads
+from ..placement.values import Named, Pod
+from .lines import is_manifest, read_lines
+
+
+@dataclass(frozen=True)
+class Entry:
+    pod: Pod
+    command: Command
+    key: str = ""  # the same in every run of the sweep, until the job's command changes
+    deadline_s: float | None = None
+    owner: str = ""  # of which at most `at_once` pods may run
+    at_once: int = MAX_PODS
+    is_line: bool = False
+
+
+@dataclass(frozen=True)
+class Sweep:
+    entries: list[Entry]
+    profiles: dict[Named, JobProfile]
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def read_sweep(paths: Sequence[Path], steps_regex: str | None) -> Sweep:
+    if steps_regex is not None:
+        compile_steps_regex(steps_regex)
+    documents, lines = list[Document](), list[Command]()
+    for path in paths:
+        with naming_failures(path, "read"):
+            is_folder = path.is_dir()
+        source = "standard input" if str(path) == "-" else str(path)
+        if is_folder:
+            documents += read_documents([path])
+        elif is_manifest(data := read_bytes(path), source):
+            documents += parse_documents(data, source)
+        else:
+            lines += islice(read_lines(data, source, steps_regex), MAX_PODS + 1)
+    for warning in passed_over(documents):
+        warnings.warn(warning, stacklevel=2)
+    entries = [e for each in read_workloads(documents, to_completion=True) for e in _pods(each, steps_regex)]
+    entries += _lines(lines, {entry.pod.name for entry in entries})
+    if not 0 < len(entries) <= MAX_PODS:
+        cause = f"more than the limit of {MAX_PODS:,} jobs" if entries else "no pod and no command to run"
+        raise InputError(f"{', '.join(map(str, paths))}: holds {cause}")
+    profiles = (JobProfile.parse(each.body, each.where) for each in documents if each.kind == "JobProfile")
+    return Sweep(list(_keyed(entries)), {(each.namespace, each.name): each for each in profiles})
+
+
+def _pods(workload: Workload, steps_regex: str | None) -> Iterator[Entry]:
+    spec, job, template = workload.template.spec, workload.job, to_pod(workload.template)
+    if template.problem:
+        raise InputError(workload.where + template.problem)
+    others = len(spec.containers) + len(spec.init_containers) - 1
+    for note in (*template.notes, *["only its first container is run"] * bool(others)):
+        warnings.warn(f"{workload.where.rstrip('.: ')}: {note}", stacklevel=2)
+    deadlines = filter(None, (spec.active_deadline_seconds, job and job.active_deadline_seconds))
+    deadline_s, at_once = min(deadlines, default=None), job.parallelism if job else MAX_PODS
+    for index, name in enumerate(workload.pod_names):
+        pod = replace(template, namespace=workload.namespace, name=name, node_name=None, finished=False)
+        owner = f"{workload.namespace}/{workload.pod_names[0]}"
+        yield Entry(pod, command_of(workload, index, steps_regex), "", deadline_s, owner, at_once)
+
+
+def _lines(commands: Sequence[Command], taken: set[str]) -> Iterator[Entry]:
+    for command in commands:
+        names = (f"{command.name}-{copy}" if copy > 1 else command.name for copy in count(1))
+        taken.add(name := next(name for name in names if name not in taken))
+        yield Entry(Pod("default", name), replace(command, name=name), is_line=True)
+
+
+def _keyed(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """A line is known by its text, so that it is still skipped after others were added above it."""
+    seen = Counter[str]()
+    for entry in entries:
+        command, name = entry.command, () if entry.is_line else entry.pod.identity[:2]
+        digest = digest_of(name, command.argv, dict(command.env), os.path.abspath(command.cwd or "."))  # noqa: PTH100
+        seen[digest] += 1
+        yield replace(entry, key=digest_of(digest, seen[digest]))

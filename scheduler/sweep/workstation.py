@@ -1,0 +1,57 @@
+"""This machine as a node."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from rlsched.profiler.cgroup_counters import cgroup_folders, limit_bytes, limit_cores
+from rlsched.profiler.gpu import read_devices
+from rlsched.profiler.machine import usable_cpus
+
+from ..placement.values import GPU, Gpus, Node
+
+NODE_NAME = "this machine"
+# Without cgroups all jobs weigh the same, so every pod requests one `cpu`, of which there is no end. A pod
+# that is not profiled yet claims what it asked for from this resource instead.
+REQUESTED = "millicores"
+_ENDLESS = 10**12
+_GPU_SHARERS = 4
+
+
+@dataclass(frozen=True)
+class Workstation:
+    node: Node
+    gpu_indexes: Sequence[int]
+
+    @classmethod
+    def here(cls) -> Self:
+        """Inside a container, its limits count. Memory that other programs hold is not ours to hand out."""
+        folders = [each for chain in cgroup_folders(Path("/proc/self")).values() for each in chain]
+        cpus = min([len(usable_cpus()), *filter(None, map(limit_cores, folders))])
+        memory_bytes = min([psutil.virtual_memory().available, *filter(None, map(limit_bytes, folders))])
+        allocatable = {"cpu": _ENDLESS, "pods": _ENDLESS, REQUESTED: round(1000 * cpus), "memory": memory_bytes}
+        devices, gpus = read_devices(), None
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+            devices = {i: each for i, each in devices.items() if str(i) in visible.replace(" ", "").split(",")}
+        if devices:
+            smallest = min(devices.values(), key=lambda device: device.free_bytes)
+            gpus = Gpus(GPU, len(devices), _GPU_SHARERS, smallest.free_bytes, smallest.model, False)
+            allocatable[GPU] = len(devices) * _GPU_SHARERS
+        return cls(Node(NODE_NAME, cpus, allocatable, gpus=gpus), sorted(devices))
+
+    def pick_gpus(self, count: int, taken: Iterable[int]) -> list[int]:
+        """Those with the fewest jobs, as placement assumes of NVIDIA's device plugin."""
+        jobs = Counter(taken)
+        return sorted(self.gpu_indexes, key=jobs.__getitem__)[:count]
+
+
+def gpu_environment(indexes: Sequence[int]) -> dict[str, str]:
+    """NVML numbers GPUs by their place on the bus, and CUDA does so only if told."""
+    if not indexes:
+        return {}
+    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, indexes))}

@@ -9,7 +9,7 @@ import typer
 
 from rlsched.profiler.errors import InputError, JobError
 
-from . import diagnosing, estimating, measuring, predicting, scheduling
+from . import diagnosing, estimating, measuring, predicting, running, scheduling, simulating
 from .terminal import complain
 
 app = typer.Typer(
@@ -26,6 +26,8 @@ for command in (
     estimating.estimate,
     predicting.predict,
     scheduling.place,
+    running.run,
+    simulating.simulate,
     scheduling.serve,
     scheduling.agent,
     scheduling.scheduler_config,

@@ -19,6 +19,7 @@ ClusterFile = Annotated[
 Kubeconfig = Annotated[
     Path | None, Option("--kubeconfig", metavar="FILE", help="A live cluster's kubeconfig.")
 ]
+ReportFile = Annotated[Path | None, Option("--report", metavar="FILE", help="Write one HTML page.")]
 SettingsFile = Annotated[
     Path | None, Option("--settings", metavar="FILE", help="Link rates, caps on floors, and time-outs.")
 ]

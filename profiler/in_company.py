@@ -1,4 +1,4 @@
-"""Profile a job's real run while it shares the machine, so that nothing is started twice and no core idles."""
+"""Profile a job's real run while it shares the machine, so that nothing is started twice."""
 
 import os
 import statistics

@@ -24,7 +24,9 @@ from .pressure import stressor_count
 from .recording import Recording, typical_peak
 
 
-def summarise(recording: Recording, warnings: Sequence[str] = (), rate_spread: float | None = None) -> ProfileSpec:
+def summarise(
+    recording: Recording, warnings: Sequence[str] = (), rate_spread: float | None = None
+) -> ProfileSpec:
     usages = [s.usage for s in recording.solo]
     solo_s = sum(usage.duration_s for usage in usages)
     threads = [thread for usage in usages for thread in usage.threads.values()]

@@ -121,7 +121,7 @@ def settings_for_sweep(spec: ProfileSpec | None, cpus: float, jobs: int) -> dict
     share = max(1, math.floor(cpus / jobs))
     if spec and spec.threads.largest_pool <= share and not spec.threads.follow_host:
         return {}
-    return dict.fromkeys(_COUNTS, str(share)) | (_PASSIVE if jobs > 1 else {})
+    return dict.fromkeys(COUNT_VARIABLES, str(share)) | (_PASSIVE if jobs > 1 else {})
 
 
 def _label(env: Mapping[str, str]) -> str:

@@ -1,9 +1,9 @@
 """What became of each job under one policy, in a real sweep or a simulated one."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 State = Literal["waiting", "running", "paused", "done", "failed", "hung", "stopped", "never fits", "skipped"]
 
@@ -58,3 +58,35 @@ class Timeline:
 
 def _mean(values: Sequence[float]) -> float | None:
     return statistics.fmean(values) if values else None
+
+
+def show_duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 3 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+class Figure(NamedTuple):
+    """Something by which policies are compared."""
+
+    key: str  # a property of `Timeline`
+    label: str
+    show: Callable[[float], str]
+    more_is_better: bool
+
+    def of(self, timeline: Timeline) -> float | None:
+        value: float | None = getattr(timeline, self.key)
+        return value
+
+    def text(self, timeline: Timeline) -> str:
+        return "" if (value := self.of(timeline)) is None else self.show(value)
+
+
+FIGURES = (
+    Figure("throughput", "throughput, in jobs at full speed", "{:,.2f}".format, True),
+    Figure("mean_completion_s", "mean completion time", show_duration, False),
+    Figure("makespan_s", "makespan", show_duration, False),
+    Figure("gpu_hours", "GPU-hours", "{:,.1f}".format, False),
+    Figure("floors_kept", "floors kept", "{:.0%}".format, True),
+)

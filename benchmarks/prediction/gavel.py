@@ -24,20 +24,22 @@ def read_gavel(path: Path) -> list[Measured]:
     for gpu in ("k80", "p100", "v100"):
         rates = {key: beside for key, beside in data[gpu].items() if ast.literal_eval(key)[1] == 1}
         sharers = {
-            key: _sharer(key, beside["null"], beside.get(key, [0, 0])) for key, beside in rates.items()
+            key: sharer_of(key, beside["null"], beside.get(key, [0, 0])) for key, beside in rates.items()
         }
         for job, neighbour in permutations(rates, 2):
             if min(shared := rates[job].get(neighbour, [0, 0])) > 0:  # zeros mark a run that failed
                 pair = Pair(gpu, sharers[job], sharers[neighbour])
-                rows.append(Measured(pair, shared[0] / rates[job]["null"], _family(job), _family(neighbour)))
+                rows.append(
+                    Measured(pair, shared[0] / rates[job]["null"], family_of(job), family_of(neighbour))
+                )
     return rows
 
 
-def _sharer(key: str, solo: float, beside_copy: list[float]) -> Sharer:
+def sharer_of(key: str, solo: float, beside_copy: list[float]) -> Sharer:
     batch = re.search(r"batch size (\d+)", key)
     self_retention = statistics.mean(beside_copy) / solo if min(beside_copy) > 0 else math.nan
     return Sharer(solo, self_retention, int(batch[1]) if batch else math.nan)
 
 
-def _family(key: str) -> str:
+def family_of(key: str) -> str:
     return str(ast.literal_eval(key)[0]).partition(" (")[0]

@@ -76,7 +76,7 @@ def _pods(workload: Workload, steps_regex: str | None) -> Iterator[Entry]:
     others = len(spec.containers) + len(spec.init_containers) - 1
     for note in (*template.notes, *["only its first container is run"] * bool(others)):
         warnings.warn(f"{workload.where.rstrip('.: ')}: {note}", stacklevel=2)
-    deadlines = filter(None, (spec.active_deadline_seconds, job and job.active_deadline_seconds))
+    deadlines = filter(None, (spec.active_deadline_seconds, job.active_deadline_seconds if job else None))
     deadline_s, at_once = min(deadlines, default=None), job.parallelism if job else MAX_PODS
     for index, name in enumerate(workload.pod_names):
         pod = replace(template, namespace=workload.namespace, name=name, node_name=None, finished=False)

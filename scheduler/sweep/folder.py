@@ -34,7 +34,9 @@ class Folder:
 
     def log_of(self, entry: Entry) -> Path:
         pod = entry.pod
-        name = pod.name if pod.namespace == "default" else f"{pod.namespace.replace('/', '-')[:40]}_{pod.name}"
+        name = (
+            pod.name if pod.namespace == "default" else f"{pod.namespace.replace('/', '-')[:40]}_{pod.name}"
+        )
         is_unique = len(name) <= 200 and not entry.is_line  # a line's number can pass to another command
         return self.path / "logs" / f"{name if is_unique else f'{name[:200]}-{entry.key[:6]}'}.log"
 

@@ -45,7 +45,8 @@ class Kind:
         is_material = (
             was is None
             or is_settled > self.is_settled
-            or abs(known.traits.cores - was.traits.cores) > _MATERIAL_CORES * math.sqrt(max(1, spec.cpu.cores))
+            or abs(known.traits.cores - was.traits.cores)
+            > _MATERIAL_CORES * math.sqrt(max(1, spec.cpu.cores))
             or (known.traits.pool, known.traits.threads) != (was.traits.pool, was.traits.threads)
             or known.peak_memory_bytes > 1.2 * was.peak_memory_bytes
             or (spec.gpu.memory_bytes if spec.gpu else 0)
@@ -72,7 +73,12 @@ def kinds_of(sweep: Sweep, jobs: int, cpus: float, folder: Folder | None, tune: 
 
 
 def _kind(
-    entry: Entry, key: str, given: Mapping[Named, JobProfile], tuned_jobs: int, cpus: float, folder: Folder | None
+    entry: Entry,
+    key: str,
+    given: Mapping[Named, JobProfile],
+    tuned_jobs: int,
+    cpus: float,
+    folder: Folder | None,
 ) -> Kind:
     pod = entry.pod
     stem = as_name(pod.profile_name or pod.name).rstrip("0123456789-") or "job"

@@ -31,8 +31,8 @@ def read_lines(data: bytes, source: str, steps_regex: str | None) -> Iterator[Co
             raise InputError(f"{where}: not a command: it holds a NUL, or over {MAX_LINE_BYTES:,} bytes")
         if _SHELL_STATE.match(line):
             raise InputError(
-                f"{where}: has no effect, since each line gets a shell of its own: do it before `rlsched run`,"
-                " or join it to each command with &&"
+                f"{where}: has no effect, since each line gets a shell of its own: do it before"
+                " `rlsched run`, or join it to each command with &&"
             )
         if line.endswith("&") and not line.endswith(("&&", "\\&")):
             warnings.warn(f"{where}: its & is dropped, or the job would seem to end at once", stacklevel=2)

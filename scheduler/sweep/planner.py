@@ -8,6 +8,7 @@ from dataclasses import replace
 from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.mix import Traits
 
+from ..objects.workloads import MAX_PODS
 from ..placement.cluster import DEFAULT_FLOOR, Cluster
 from ..placement.decide import decide, describe_on
 from ..placement.foresight import Foresight
@@ -62,15 +63,18 @@ class Planner:
             if gang := task.entry.pod.gang:
                 gangs[gang].append(task)
         places = {kind: self._place_in_line(task) for kind, task in {t.kind: t for t in waiting}.items()}
-        line = sorted(waiting, key=lambda t: (not self._is_overdue(t, now_s), -t.entry.pod.priority, places[t.kind]))
+        line = sorted(
+            waiting, key=lambda t: (not self._is_overdue(t, now_s), -t.entry.pod.priority, places[t.kind])
+        )
         left, closed = len(line), ""
         for task in line:
             pod = task.entry.pod
             if pod.gang and pod.gang not in gangs:
                 continue
             together = gangs.pop(pod.gang) if pod.gang else [task]
-            likeness = (task.kind, task.passage.state, task.entry.at_once < len(waiting) and task.entry.owner)
-            likeness += (pod.gang, pod.min_retention, pod.gpu_memory_bytes, *pod.requests.items())
+            asked = (pod.gang, pod.min_retention, pod.gpu_memory_bytes, *pod.requests.items())
+            owner = task.entry.owner if task.entry.at_once < MAX_PODS else ""
+            likeness = (task.kind, task.passage.state, owner, asked)
             why = closed or refused.get(likeness) or self._try(together, is_tail=left < self._node.cpus)
             for each in together:
                 each.why_waiting = why
@@ -128,7 +132,9 @@ class Planner:
                 why = ""
             elif not self._seated and not paused:
                 for task in tasks:
-                    task.passage.cause = why + next((f" ({r.detail})" for r in refusal.rejections if r.detail), "")
+                    task.passage.cause = why + next(
+                        (f" ({r.detail})" for r in refusal.rejections if r.detail), ""
+                    )
         else:
             parts = [each.options[0].score_parts for each in decisions]
             gain = sum(each["retention"] + each["neighbours"] for each in parts)

@@ -67,7 +67,12 @@ def run_sweep(
 
 class _Runner:
     def __init__(
-        self, tasks: list[Task], workstation: Workstation, planner: Planner, folder: Folder, hang_timeout_s: float
+        self,
+        tasks: list[Task],
+        workstation: Workstation,
+        planner: Planner,
+        folder: Folder,
+        hang_timeout_s: float,
     ) -> None:
         self._tasks, self._workstation, self._planner = tasks, workstation, planner
         self._folder, self._hang_timeout_s = folder, hang_timeout_s

@@ -34,10 +34,17 @@ class Workstation:
         folders = [each for chain in cgroup_folders(Path("/proc/self")).values() for each in chain]
         cpus = min([len(usable_cpus()), *filter(None, map(limit_cores, folders))])
         memory_bytes = min([psutil.virtual_memory().available, *filter(None, map(limit_bytes, folders))])
-        allocatable = {"cpu": _ENDLESS, "pods": _ENDLESS, REQUESTED: round(1000 * cpus), "memory": memory_bytes}
+        allocatable = {
+            "cpu": _ENDLESS,
+            "pods": _ENDLESS,
+            REQUESTED: round(1000 * cpus),
+            "memory": memory_bytes,
+        }
         devices, gpus = read_devices(), None
         if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-            devices = {i: each for i, each in devices.items() if str(i) in visible.replace(" ", "").split(",")}
+            devices = {
+                i: each for i, each in devices.items() if str(i) in visible.replace(" ", "").split(",")
+            }
         if devices:
             smallest = min(devices.values(), key=lambda device: device.free_bytes)
             gpus = Gpus(GPU, len(devices), _GPU_SHARERS, smallest.free_bytes, smallest.model, False)

@@ -1,0 +1,197 @@
+"""A queue of real RL jobs, through a real kube-scheduler to one two-core node. Run it as root.
+
+The stock scheduler gets (a) one request for all jobs, the best in a pilot of each value; (b) each job's
+measured use; (c) one thread in each job's code, and the use measured with that. rlsched gets a small request
+and the profiles; with tuning, also the variables from `rlsched tune`, and profiles taken with those.
+The targets: with tuning, 1.5 times sooner than (a), 1.2 times sooner than (b), and level with (c); placing
+alone ahead of (a); 90% of floors kept; at most 3% lost on the mix `same`.
+"""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.scheduling import rig
+from rlsched.profiler import JobProfile, read_profiles
+from rlsched.profiler.cgroups import find_cpu_cgroups
+from rlsched.profiler.files import Json
+from rlsched.scheduler.kube.config import scheduler_configuration
+from rlsched.scheduler.placement.cluster import DEFAULT_FLOOR
+from tests.support.control_plane import ControlPlane
+from tests.support.objects import container, node, pod, write
+from tests.support.processes import ROOT, eventually, rlsched, serving
+
+from .mix import STEPS, Job, Kind, queue
+from .node import run_pods
+from .trials import Trials, interleaved, outcomes, reward_shift, spread
+
+REQUESTS = (0.66, 2.0, 1.0)  # three jobs at a time, one, and two
+SMALL_REQUEST = 0.25
+PLACING, TUNING = "rlsched placing", "rlsched tuning"
+_ENDLESS = 10**6  # steps
+
+
+class Preparation:
+    """Profiles and tunings, each taken once and timed."""
+
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+
+    def profile(self, kind: Kind, variant: str) -> JobProfile:
+        return JobProfile.parse(self._profiling(kind, variant)["profile"], kind.name)
+
+    def env(self, kind: Kind) -> dict[str, str]:
+        patch = self._tuning(kind).get("patch")
+        return (
+            {each["name"]: each["value"] for each in patch["spec"]["containers"][0].get("env", ())}
+            if patch
+            else {}
+        )
+
+    def cost_s(self, kind: Kind, tuned: bool) -> float:
+        steps = [self._profiling(kind, "plain")]
+        if tuned:
+            steps += [self._tuning(kind), *[self._profiling(kind, "tuned")] * bool(self.env(kind))]
+        return sum(step["took_s"] for step in steps)
+
+    def _profiling(self, kind: Kind, variant: str) -> Json:
+        env = self.env(kind) if variant == "tuned" else {}
+        threads = 1 if variant == "expert" and kind.threads != 1 else None
+        name = f"{kind.name}-{variant if env or threads else 'plain'}"
+
+        def take() -> Json:
+            path = self._trials.folder / f"{name}.yaml"
+            took_s, _ = _timed(
+                ["profile", "-o", path, "--duration", 20], kind.argv(0, threads, _ENDLESS), env
+            )
+            return {"took_s": took_s, "profile": read_profiles(path)[0].to_dict()}
+
+        return self._trials.once(("profile", name, 0), take)
+
+    def _tuning(self, kind: Kind) -> Json:
+        """A job whose profile shows one thread has nothing to tune."""
+        if self.profile(kind, "plain").spec.threads.largest_pool == 1:
+            return {"took_s": 0.0}
+
+        def take() -> Json:
+            took_s, output = _timed(["tune", "--json", "--duration", 10], kind.argv(steps=_ENDLESS), {})
+            return {"took_s": took_s, **json.loads(output)}
+
+        return self._trials.once(("tune", kind.name, 0), take)
+
+
+def _timed(command: list[object], argv: list[str], env: dict[str, str]) -> tuple[float, str]:
+    began_s = time.monotonic()
+    done = rlsched(*command, "--steps-regex", STEPS, "--", *argv, env=os.environ | env, cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    return time.monotonic() - began_s, done.stdout
+
+
+def pod_of(job: Job, arm: str, prepared: Preparation) -> Json:
+    profile = prepared.profile(job.kind, {"(c)": "expert", TUNING: "tuned"}.get(arm, "plain"))
+    is_ours = arm in (PLACING, TUNING)
+    if arm in ("(b)", "(c)"):  # rounded down, or two jobs of 1.01 cores would never share the node
+        cores = min(2.0, max(0.1, int(10 * profile.spec.cpu.cores + 0.2) / 10))
+    else:
+        cores = SMALL_REQUEST if is_ours else float(arm.split()[-1])
+    main = container(env=prepared.env(job.kind) if arm == TUNING else None, cpu=f"{round(1000 * cores)}m")
+    main["command"] = job.kind.argv(job.seed, 1 if arm == "(c)" else None)
+    return pod(job.name, profile.name if is_ours else None, containers=[main], schedulerName="rlsched")
+
+
+@contextmanager
+def scheduler(plane: ControlPlane, is_ours: bool) -> Iterator[None]:
+    """Under one name, with the extender or without. It has bound a pod before the clock starts."""
+    with ExitStack() as stack:
+        url = (
+            stack.enter_context(serving("--kubeconfig", plane.kubeconfig)).base_url
+            if is_ours
+            else "http://none"
+        )
+        config = scheduler_configuration(str(url), plane.kubeconfig) | ({} if is_ours else {"extenders": []})
+        path = write(plane.folder / "scheduler.yaml", config)
+        stack.enter_context(plane.scheduler("sweep", f"--config={path}", "--leader-elect=false"))
+        plane.create(pod("first", schedulerName="rlsched"))
+        eventually(plane.bound, 60)
+        plane.delete("Pod")
+        yield
+
+
+def run(plane: ControlPlane, arm: str, jobs: list[Job], prepared: Preparation) -> Json:
+    cgroups, pods = find_cpu_cgroups(), [pod_of(job, arm, prepared) for job in jobs]
+    assert cgroups, "needs the right to make CPU cgroups"
+    if is_ours := arm in (PLACING, TUNING):
+        variant = "tuned" if arm == TUNING else "plain"
+        plane.create(*(prepared.profile(kind, variant).to_dict() for kind in {job.kind for job in jobs}))
+    with scheduler(plane, is_ours):
+        done = run_pods(plane, pods, cgroups)
+    plane.delete("JobProfile")
+    return {"took_s": max(each.finished_s for each in done), "jobs": done}
+
+
+def row(arm: str, repeats: list[dict[str, Json]], jobs: list[Job]) -> str:
+    """A floor is half the speed that the kind had alone, as submitted, in the same repeat.
+
+    Useful CPU time is what the jobs took with one thread each, under (c).
+    """
+    kinds, figures = {job.name: job.kind.name for job in jobs}, []
+    for trials in repeats:
+        took_s, done = trials[arm]["took_s"], outcomes(trials[arm])
+        alone_s = {kinds[each.job]: each.finished_s - each.started_s for each in outcomes(trials["alone 2"])}
+        kept = [
+            alone_s[kinds[each.job]] / (each.finished_s - each.started_s) >= DEFAULT_FLOOR for each in done
+        ]
+        figures.append(
+            (
+                took_s,
+                took_s / trials[TUNING]["took_s"],
+                fmean(each.finished_s for each in done),
+                sum(job.kind.steps for job in jobs) / took_s,
+                sum(each.cpu_s for each in done) / (2 * took_s),
+                sum(each.cpu_s for each in outcomes(trials["(c)"])) / (2 * took_s),
+                fmean(kept),
+                reward_shift(done, outcomes(trials["(b)"]), jobs),
+            )
+        )
+    forms = (".0f", ".2f", ".0f", ".0f", ".0%", ".0%", ".0%", ".2f")
+    return f"| {arm} | {' | '.join(map(spread, zip(*figures, strict=True), forms))} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, metavar="FOLDER", help="keeps the runs, which a rerun skips")
+    parser.add_argument("--mix", choices=["lab", "same"], default="lab")
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+    trials, everyone = Trials(args.work, "cluster"), queue(args.mix, 0)
+    prepared, kinds = Preparation(trials), sorted({job.kind for job in everyone})
+    for tuned in (False, True):
+        print(
+            f"profiling{' and tuning' * tuned}: {sum(prepared.cost_s(kind, tuned) for kind in kinds):.0f} s"
+        )
+    with rig.control_plane() as plane:
+        plane.create(node("only", memory="20Gi"))
+
+        def trial(arm: str, repeat: int) -> Json:
+            jobs = [Job(kind, 0) for kind in kinds] if arm == "alone 2" else queue(args.mix, repeat)
+            return trials.once((args.mix, arm, repeat), partial(run, plane, arm, jobs, prepared))
+
+        best = min((f"(a) {request:g}" for request in REQUESTS), key=lambda arm: trial(arm, 0)["took_s"])
+        arms = [best, "(b)", "alone 2", PLACING, "(c)", TUNING]
+        repeats = [{arm: trial(arm, each) for arm in interleaved(arms, each)} for each in range(args.repeats)]
+    print(
+        "| how | makespan, s | over ours with tuning | mean completion, s | steps/s | CPU use | useful"
+        " | floors kept | reward's shift |"
+    )
+    for arm in (best, "(b)", "(c)", PLACING, TUNING):
+        print(row(arm, repeats, everyone))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""`rlsched run` against `xargs -P N`, on one file of commands.
+
+Every run of ours starts with no profiles, and its time includes its own start and its profiling. One pilot
+of each N finds the best. The targets: ahead of it, and 1.2 times ahead with --tune.
+"""
+
+import argparse
+import json
+import shlex
+import statistics
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from rlsched.profiler.files import Json
+from tests.support.processes import RLSCHED, ROOT
+
+from .mix import STEPS, Job, queue, reward_in
+from .trials import Outcome, Trials, interleaved, outcomes, reward_shift, spread
+
+
+def run(arm: str, jobs: list[Job], work: Path) -> Json:
+    with tempfile.TemporaryDirectory() as name:
+        folder, lines = Path(name), [shlex.join(job.kind.argv(job.seed)) for job in jobs]
+        if arm.startswith("xargs"):
+            logs = [folder / f"{job.name}.log" for job in jobs]
+            lines = [f"{line} > {shlex.quote(str(log))}" for line, log in zip(lines, logs, strict=True)]
+            command = [*arm.split(), "-d", "\n", "-n", "1", "sh", "-c"]
+        else:
+            command = [
+                RLSCHED,
+                *arm.split()[1:],
+                "-f",
+                "-",
+                "--json",
+                "--steps-regex",
+                STEPS,
+                "--folder",
+                name,
+            ]
+            command += ["--report", str(work / f"{arm}.html")]
+        began_s = time.monotonic()
+        done = subprocess.run(command, input="\n".join(lines), text=True, capture_output=True, cwd=ROOT)
+        took_s = time.monotonic() - began_s
+        assert done.returncode == 0, done.stderr
+        if not arm.startswith("xargs"):
+            logs = [Path(each["log"]) for each in json.loads(done.stdout)["jobs"]]
+        zero = time.time() - (time.monotonic() - began_s)
+        ends = [
+            (job.name, log.stat().st_mtime - zero, log.read_text())
+            for job, log in zip(jobs, logs, strict=True)
+        ]
+        return {
+            "took_s": took_s,
+            "jobs": [Outcome(job, 0, end_s, reward_in(log)) for job, end_s, log in ends],
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, metavar="FOLDER", help="keeps the runs, which a rerun skips")
+    parser.add_argument("--mix", choices=["lab", "same"], default="lab")
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+    trials = Trials(args.work, "workstation")
+
+    def trial(arm: str, repeat: int) -> Json:
+        return trials.once((args.mix, arm, repeat), partial(run, arm, queue(args.mix, repeat), trials.folder))
+
+    best = min((f"xargs -P {count}" for count in (1, 3, 2)), key=lambda arm: trial(arm, 0)["took_s"])
+    arms, repeats = [best, "rlsched run", "rlsched run --tune"], range(args.repeats)
+    for repeat in repeats:
+        for arm in interleaved(arms, repeat):
+            trial(arm, repeat)
+    print(f"| how | makespan, s | speed over {best} | mean completion, s | reward's shift |")
+    for arm in arms:
+        pairs = [(trial(arm, repeat), trial(best, repeat)) for repeat in repeats]
+        shift = max(reward_shift(outcomes(own), outcomes(other), queue(args.mix, 0)) for own, other in pairs)
+        print(
+            f"| {arm} | {spread(own['took_s'] for own, _ in pairs)}"
+            f" | {spread((other['took_s'] / own['took_s'] for own, other in pairs), '.2f')}"
+            f" | {spread(statistics.fmean(each.finished_s for each in outcomes(own)) for own, _ in pairs)}"
+            f" | {shift:.2f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()

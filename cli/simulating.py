@@ -1,0 +1,69 @@
+"""`simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from .options import AsJson, ModelFile, ReportFile, SettingsFile, load_model
+from .terminal import complain, print_json, print_table, progress_bar, say
+
+_NAMED = 5  # jobs that never fit
+
+
+def simulate(
+    trace: Annotated[Path, Option(metavar="FILE", help="A CSV file with a row for each job.")],
+    clusters: Annotated[
+        list[Path], Option("--cluster", metavar="FILE", help="Nodes, JobProfiles, and pods that stay.")
+    ],
+    corpora: Annotated[
+        list[Path] | None,
+        Option("--corpus", metavar="FILE", help="The jobs' measured speeds.", show_default="predicted ones"),
+    ] = None,
+    policies: Annotated[
+        list[str] | None,
+        Option(
+            "--policy",
+            metavar="NAME",
+            help="rlsched, spread, binpack, load-aware, exclusive or oracle.",
+            show_default="all that apply",
+        ),
+    ] = None,
+    model: ModelFile = None,
+    settings: SettingsFile = None,
+    report: ReportFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replay a trace of jobs on a cluster, and compare policies."""
+    from rlsched.profiler.files import check_writable
+    from rlsched.scheduler.report.page import write_report
+    from rlsched.scheduler.simulation import study
+    from rlsched.scheduler.timeline import FIGURES
+
+    if report:
+        check_writable(report)
+    with progress_bar() as on_progress:
+        found = study.simulate(
+            trace, clusters, corpora or [], policies or [], load_model(model), settings, on_progress
+        )
+    unplaced = {t.policy: [each for each in t.passages if each.state != "done"] for t in found.timelines}
+    if as_json:
+        rows = [
+            {"policy": each.policy, **{figure.key: figure.of(each) for figure in FIGURES}}
+            | {"inferred_share": each.inferred_share if found.is_measured else None}
+            | {"never_fit": [passage.name for passage in unplaced[each.policy]]}
+            for each in found.timelines
+        ]
+        print_json({"speeds": "measured" if found.is_measured else "predicted", "policies": rows})
+    else:
+        figures = [figure for figure in FIGURES if any(map(figure.of, found.timelines))]
+        cells = ([each.policy, *(figure.text(each) for figure in figures)] for each in found.timelines)
+        print_table(["policy", *(figure.label for figure in figures)], cells)
+        say(found.caveat)
+    for policy, passages in unplaced.items():
+        if passages:
+            named = "; ".join(f"{each.name} ({each.cause})" for each in passages[:_NAMED])
+            complain("warning", f"under {policy}, {len(passages)} never fit, and are left out: {named}")
+    if report:
+        write_report(report, f"A replay of {trace.name}", found.caveat, found.timelines)
+    raise Exit(1 if any(unplaced.values()) else 0)

@@ -1,0 +1,1 @@
+"""Replay a trace of jobs on a cluster, under our policy and others."""

@@ -1,0 +1,119 @@
+"""Compare policies on one trace."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rlsched.predictor.corpus import Run
+from rlsched.predictor.fallback import Guarded
+from rlsched.predictor.mix import Predictor
+from rlsched.predictor.model import Estimator, Model
+from rlsched.predictor.runs import cpu_runs, gpu_rows, read_runs
+from rlsched.profiler.errors import InputError
+from rlsched.profiler.files import read_documents
+
+from ..booking.ledger import Ledger
+from ..dry_run import load_cluster
+from ..placement.cluster import Cluster
+from ..placement.settings import Settings
+from ..placement.values import KnownProfile
+from ..timeline import Timeline
+from .measured import MeasuredSpeeds
+from .policies import SCORINGS, Ours, Stock
+from .replay import replay
+from .trace import Arrival, read_trace
+
+POLICIES = ("rlsched", *SCORINGS, "oracle")
+
+
+@dataclass(frozen=True)
+class Study:
+    timelines: list[Timeline]
+    is_measured: bool  # else its speeds are the model's own predictions
+
+    @property
+    def caveat(self) -> str:
+        if not self.is_measured:
+            return (
+                "Simulated with PREDICTED speeds. They come from the model that rlsched places by, which"
+                " flatters rlsched. For a fair comparison, give a corpus of these jobs."
+            )
+        share = max(each.inferred_share or 0.0 for each in self.timelines)
+        return (
+            f"Simulated with measured speeds. For up to {share:.0%} of their time, jobs were in company that"
+            " was not measured, and had the speeds of the most similar that was."
+        )
+
+
+def simulate(
+    trace_path: Path,
+    cluster_paths: Sequence[Path],
+    corpora: Sequence[Path],
+    policies: Sequence[str],
+    model: Model | None,
+    settings: Path | None,
+    on_progress: Callable[[str, float], None],
+) -> Study:
+    """With no `policies`, all that have a meaning here."""
+    for name in policies:
+        if name not in POLICIES:
+            raise InputError(f"no policy is named {name[:40]!r}: choose from {', '.join(POLICIES)}")
+        if name == "oracle" and not corpora:
+            raise InputError("the oracle needs the true speeds: give a --corpus")
+    estimator, runs = Estimator(model), read_runs(corpora) if corpora else []
+    ledger = Ledger(Guarded(estimator), Settings.read(settings))
+    load_cluster(ledger, read_documents(cluster_paths))
+    cluster = ledger.snapshot()
+    if not cluster.nodes:
+        raise InputError(f"{cluster_paths[0]}: holds no Node")
+    for node in list(cluster.readings):  # they are of one moment
+        cluster.set_reading(node, None)
+    speeds = _measured(runs, cluster) if corpora else estimator
+    trace = read_trace(trace_path, cluster)
+    idle = {"oracle": not corpora, "exclusive": not any(each.pod.wants_gpu for each in trace)}
+    names = [*dict.fromkeys(policies)] or [name for name in POLICIES if not idle.get(name)]
+    if "rlsched" in names:
+        _check_unseen(estimator, runs, {each.pod.profile_name for each in trace})
+    timelines = []
+    for done, name in enumerate(names):
+        on_progress(f"replaying under {name}", done / len(names))
+        timelines.append(replay_under(name, trace, cluster, estimator, speeds))
+    return Study(timelines, bool(corpora))
+
+
+def replay_under(
+    policy: str, trace: Sequence[Arrival], cluster: Cluster, predictor: Predictor, speeds: Predictor
+) -> Timeline:
+    if policy in SCORINGS:
+        return replay(policy, trace, cluster, Stock(cluster, SCORINGS[policy]), speeds)
+    if policy == "oracle":
+        return replay(policy, trace, cluster, Ours(cluster, speeds), speeds)
+    forecast = None if predictor is speeds else predictor
+    return replay(policy, trace, cluster, Ours(cluster, predictor), speeds, forecast)
+
+
+def _measured(runs: Sequence[Run], cluster: Cluster) -> MeasuredSpeeds:
+    """The corpus's profiles join the cluster, where it has none of their names."""
+    records = {
+        m.job: record for group, records in runs for m, record in zip(group.members, records, strict=True)
+    }
+    for name, record in records.items():
+        if not any(name == known for _, known in cluster.profiles):
+            cluster.set_profile(("default", name), KnownProfile.of(record.profile))
+    jobs = [(name, p.traits) for (_, name), p in cluster.profiles.items() if isinstance(p, KnownProfile)]
+    return MeasuredSpeeds(jobs, cpu_runs(runs), gpu_rows(runs))
+
+
+def _check_unseen(estimator: Estimator, runs: Sequence[Run], jobs: Collection[str | None]) -> None:
+    digests, on_gpu = set(estimator.cpu.metadata.command_digests), set(estimator.gpu.metadata.jobs)
+    seen = {
+        member.job
+        for group, records in runs
+        for member, record in zip(group.members, records, strict=True)
+        if member.job in jobs and (record.command_digest in digests or member.job in on_gpu)
+    }
+    if seen:
+        raise InputError(
+            f"the model was trained on {', '.join(sorted(seen)[:5])}, so their measured speeds cannot judge"
+            " it: give a --model that was trained without the trace's jobs"
+        )

@@ -1,0 +1,161 @@
+"""`rlsched run`, with real processes."""
+
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.support.objects import container, pod, profiles, workload, write
+from tests.support.processes import RLSCHED, ROOT, STEPS, eventually, rlsched, running, tagged, toy
+
+CPUS = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+needs_two_cpus = pytest.mark.skipif("," not in CPUS, reason="needs two CPUs")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def job(name, command, profile=None, cpu="100m", **requests):
+    return pod(name, profile, containers=[container(cpu=cpu, **requests) | {"command": command}])
+
+
+def sweep(*entries, tmp_path):
+    if isinstance(entries[0], dict):
+        return write(tmp_path / "sweep.yaml", *entries, *profiles())
+    lines = (each if isinstance(each, str) else shlex.join(each) for each in entries)
+    (path := tmp_path / "sweep.txt").write_text("\n".join(lines))
+    return path
+
+
+def run(path, *flags, status=0):
+    done = rlsched(
+        "-c", CPUS, RLSCHED, "run", "-f", path, "--json", "--steps-regex", STEPS, *flags, program="taskset"
+    )
+    assert done.returncode == status, done.stderr
+    return {each["pod"]: each for each in json.loads(done.stdout)["jobs"]}
+
+
+def overlap_s(one, other):
+    return min(one["finished_s"], other["finished_s"]) - max(one["started_s"], other["started_s"])
+
+
+def most_at_once(jobs):
+    return max(sum(b["started_s"] <= a["started_s"] < b["finished_s"] for b in jobs) for a in jobs)
+
+
+def test_a_crash_a_hang_and_a_job_that_never_fits_are_reported_and_the_rest_go_on(tmp_path):
+    path = sweep(
+        job("huge", ["true"], memory="900Ti"),
+        job("crashes", toy("--end-after", 0.2, "--status", 3)),
+        job("hangs", toy("--hang-after", 0.2, "--tag", tmp_path)),
+        job("absent", ["no-such-program"]),
+        job("fine", ["echo", "hello"]),
+        tmp_path=tmp_path,
+    )
+    jobs = run(path, "--hang-timeout", 2, status=1)
+    assert {name: (each["state"], each["exit_code"]) for name, each in jobs.items()} == {
+        "huge": ("never fits", None),
+        "crashes": ("failed", 3),
+        "hangs": ("hung", 143),
+        "absent": ("failed", 127),
+        "fine": ("done", 0),
+    }
+    assert "memory" in jobs["huge"]["cause"]
+    assert (tmp_path / jobs["fine"]["log"]).read_text() == "hello\n"
+    assert "caught fire" in (tmp_path / jobs["crashes"]["log"]).read_text()
+    assert not tagged(tmp_path)
+
+
+@needs_two_cpus
+def test_profiled_jobs_are_packed_by_their_use_and_spinning_threads_avoid_busy_ones(tmp_path):
+    nap = ["sleep", "1.5"]
+    light = [job(f"light-{index}", nap, "waiting", cpu="2") for index in range(4)]
+    others = [job("spins", nap, "spinning"), job("busy-0", nap, "busy"), job("busy-1", nap, "busy")]
+    jobs = run(sweep(*others, *light, tmp_path=tmp_path))
+    assert most_at_once([jobs[f"light-{index}"] for index in range(4)]) == 4
+    assert max(overlap_s(jobs["spins"], jobs[name]) for name in ("busy-0", "busy-1")) <= 0
+
+
+@needs_two_cpus
+def test_one_profile_serves_all_seeds_and_lets_light_ones_pack(tmp_path):
+    lines = [f"SEED={seed} {shlex.join(toy('--end-after', 5))}" for seed in range(6)]
+    jobs = run(sweep(*lines, tmp_path=tmp_path))
+    assert len(list(tmp_path.glob("rlsched-run/profiles/*"))) == 1
+    assert most_at_once(jobs.values()) > 3
+    assert all(each["observed_retention"] == pytest.approx(1, abs=0.25) for each in jobs.values())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stop_leaves_nothing_running_and_a_rerun_skips_what_finished(tmp_path, number):
+    slow = f"test -e go || {shlex.join(toy('--tag', tmp_path))}"
+    path = sweep("echo once >> count", slow, tmp_path=tmp_path)
+    with running([RLSCHED, "run", "-f", path]) as process:
+        eventually(lambda: tagged(tmp_path) and list(tmp_path.glob("rlsched-run/finished/*.json")))
+        assert "another `rlsched run`" in rlsched("run", "-f", path).stderr
+        process.send_signal(number)
+        assert process.wait(20) == (-number if number == signal.SIGKILL else 128 + number)
+    eventually(lambda: not tagged(tmp_path))
+    (tmp_path / "go").touch()
+    assert [each["state"] for each in run(path).values()] == ["skipped", "done"]
+    assert (tmp_path / "count").read_text() == "once\n"
+
+
+def test_again_runs_everything_and_a_failed_job_is_always_rerun(tmp_path):
+    path = sweep("echo a >> good", "echo a >> bad; false", tmp_path=tmp_path)
+    for flags in ((), (), ("--again",)):
+        run(path, *flags, status=1)
+    assert [len((tmp_path / name).read_text().split()) for name in ("good", "bad")] == [2, 3]
+
+
+@needs_two_cpus
+def test_threads_are_set_only_on_request(tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    path = sweep(*(f'echo "{index} [$OMP_NUM_THREADS]"' for index in range(3)), tmp_path=tmp_path)
+    for flags, expected in (((), "0 []\n"), (("--tune", "--folder", "other"), "0 [1]\n")):
+        assert (tmp_path / run(path, *flags)["line-1"]["log"]).read_text() == expected
+
+
+def test_an_indexed_job_runs_each_completion_within_its_parallelism(tmp_path):
+    template = job("seeds", ["sh", "-c", "echo $JOB_COMPLETION_INDEX; sleep 0.2"])
+    body = workload("Job", "seeds", template, completions=3, parallelism=1, completionMode="Indexed")
+    jobs = run(sweep(body, tmp_path=tmp_path)).values()
+    assert [(tmp_path / each["log"]).read_text() for each in jobs] == ["0\n", "1\n", "2\n"]
+    assert most_at_once(jobs) == 1
+
+
+def test_a_terminal_gets_a_live_table(tmp_path):
+    path, (ours, theirs), shown = sweep(toy("--end-after", 4), tmp_path=tmp_path), pty.openpty(), b""
+    command = [RLSCHED, "run", "-f", path, "--steps-regex", STEPS]
+    env = os.environ | {"TERM": "xterm", "COLUMNS": "150"}
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env) as process, suppress(OSError):
+        os.close(theirs)
+        while chunk := os.read(ours, 65536):
+            shown += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert b"not by their CPU requests" in shown
+    rows = [line.split() for line in shown.decode().splitlines() if "toy-job-1" in line and "running" in line]
+    assert [float(rate) for rate in rows[-1][-2:]] == pytest.approx([100, 100], rel=0.3)
+
+
+@pytest.mark.long
+@needs_two_cpus
+def test_a_job_that_turns_out_to_spin_is_kept_from_busy_ones_and_nothing_is_started_twice(tmp_path):
+    train = f"cd {shlex.quote(str(ROOT))} && echo started && python -m benchmarks.sweep.job"
+    lines = [
+        f"{train} DQN CartPole-v1 --threads 1 --steps 20000",
+        f"{train} SAC Pendulum-v1 --threads 2 --steps 900",
+    ]
+    path = sweep(*lines, tmp_path=tmp_path)
+    done = rlsched("-c", CPUS, RLSCHED, "run", "-f", path, "--steps-regex", r"steps=(\d+)", program="taskset")
+    assert done.returncode == 0, done.stderr
+    assert "paused: " in done.stderr
+    logs = [log.read_text() for log in tmp_path.glob("rlsched-run/logs/*")]
+    assert [(log.count("started"), log.count("reward=")) for log in logs] == [(1, 1)] * 2

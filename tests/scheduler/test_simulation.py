@@ -1,0 +1,248 @@
+"""The simulator, on cases whose answers can be worked out by hand."""
+
+import json
+from itertools import combinations
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rlsched.predictor.corpus import DEFAULT_CORPUS
+from rlsched.predictor.fallback import Prior
+from rlsched.predictor.gpu import Pair, Sharer
+from rlsched.predictor.gpu_training import Measured
+from rlsched.predictor.mix import GpuPair, Mix, Tenant, Traits
+from rlsched.profiler import InputError
+from rlsched.profiler.job_profile import Gpu
+from rlsched.scheduler.objects.nodes import parse_node
+from rlsched.scheduler.placement.cluster import Cluster
+from rlsched.scheduler.placement.values import GPU, KnownProfile, Pod
+from rlsched.scheduler.simulation.measured import MeasuredSpeeds
+from rlsched.scheduler.simulation.study import POLICIES, replay_under
+from rlsched.scheduler.simulation.trace import MAX_JOBS, Arrival, read_trace
+from tests.support.objects import gpu_node, node, pod, profiles, shipped_corpus, write
+from tests.support.processes import ROOT, rlsched
+
+UNSEEN = ROOT / "benchmarks" / "corpus" / "unseen.jsonl"
+JOBS = {
+    "busy": Traits(1.0, 1, 100),
+    "mild": Traits(0.01, 1, 1, gpu=Gpu(model="v100", memory_bytes=0)),
+    "harsh": Traits(0.01, 1, 2, gpu=Gpu(model="v100", memory_bytes=0)),
+}
+KEPT = {("mild", "mild"): 0.8, ("mild", "harsh"): 0.25, ("harsh", "mild"): 0.5}
+TRUTH = MeasuredSpeeds(
+    JOBS.items(),
+    [],
+    [Measured(Pair("v100", Sharer(1), Sharer(1)), kept, *pair) for pair, kept in KEPT.items()],
+)
+
+
+def cluster_of(*nodes):
+    cluster = Cluster()
+    for body in nodes:
+        cluster.set_node(body["metadata"]["name"], parse_node(body, "a node"))
+    for name, traits in JOBS.items():
+        cluster.set_profile(("default", name), KnownProfile(traits, 0, {}))
+    return cluster
+
+
+def replayed(policy, cluster, *rows, speeds=TRUTH):
+    """Each row has a job, its arrival, its duration and its requests."""
+    trace = [
+        Arrival(
+            Pod("default", f"j{at}", str(at), requests=asked, profile_name=job, created_at=arrival_s), took_s
+        )
+        for at, (job, arrival_s, took_s, asked) in enumerate(rows)
+    ]
+    return replay_under(policy, trace, cluster, Prior(), speeds)
+
+
+def ends(timeline):
+    return pytest.approx([each.finished_s for each in timeline.passages], rel=0.02)
+
+
+def test_jobs_slow_each_other_only_while_they_overlap():
+    small, one_core = {"cpu": 100}, cluster_of(node("a", 1))
+    timeline = replayed(
+        "spread", one_core, ("busy", 500, 30, small), ("busy", 510, 10, small), speeds=Prior()
+    )
+    assert ends(timeline) == [40, 30]
+    assert [each.observed for each in timeline.passages] == [0.75, 0.5]
+    assert (timeline.throughput, timeline.mean_completion_s) == pytest.approx((1, 30))
+
+
+def test_a_shared_gpu_gives_the_measured_speeds_and_is_paid_for_once():
+    cluster, one = cluster_of(gpu_node("a", replicas=2)), {GPU: 1}
+    rows = ("mild", 0, 3600, one), ("harsh", 0, 3600, one)
+    shared = replayed("binpack", cluster, *rows)
+    assert ends(shared) == [9000, 7200]
+    assert (shared.gpu_hours, shared.floors_kept) == pytest.approx((2.5, 0.5), rel=0.02)
+    alone, oracle = (replayed(policy, cluster, *rows) for policy in ("exclusive", "oracle"))
+    assert ends(alone) == ends(oracle).expected == [3600, 7200]
+    assert alone.passages[1].waited_s == {"no GPU is free": 3600}
+    assert [*oracle.passages[1].waited_s] == ["a neighbour's retention would be below its floor"]
+
+
+def test_our_policy_goes_by_its_predictor_and_is_judged_by_the_truth():
+    one = {GPU: 1}
+    timeline = replayed("rlsched", cluster_of(gpu_node("a", replicas=2)), *[("mild", 0, 80, one)] * 2)
+    for each in timeline.passages:
+        assert (each.predicted, each.observed) == pytest.approx((0.5, 0.8), rel=0.02)
+
+
+@pytest.mark.parametrize(("policy", "nodes"), [("spread", 2), ("binpack", 1), ("load-aware", 2)])
+def test_the_stock_policies_spread_or_pack(policy, nodes):
+    timeline = replayed(policy, cluster_of(node("a", 4), node("b", 4)), *[("busy", 0, 9, {"cpu": 1000})] * 2)
+    assert len({each.node for each in timeline.passages}) == nodes
+
+
+def test_a_large_job_starves_under_the_stock_scheduler_and_not_under_ours():
+    small = [("busy", 100 * index, 190, {"cpu": 1000}) for index in range(60)]
+    rows, cluster = [("busy", 150, 10, {"cpu": 2000}), *small], cluster_of(node("a"))
+    stock, ours = (replayed(p, cluster, *rows, speeds=Prior()).passages[0] for p in ("spread", "rlsched"))
+    assert 750 < ours.started_s < 1100
+    assert stock.started_s > 6000
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(POLICIES),
+    st.lists(
+        st.tuples(st.sampled_from([*JOBS]), st.integers(0, 3000), st.integers(0, 2000), st.integers(1, 5)),
+        min_size=1,
+        max_size=12,
+    ),
+)
+def test_every_job_that_fits_ends_and_no_node_is_overbooked(policy, rows):
+    cluster = cluster_of(gpu_node("a", replicas=2, cpu=4), node("b"))
+    rows = [
+        (job, at, took, {"cpu": 1000 * cpu} | {GPU: 1} if job != "busy" else {"cpu": 1000 * cpu})
+        for job, at, took, cpu in rows
+    ]
+    placed = []
+    for (_, _, took_s, asked), each in zip(rows, replayed(policy, cluster, *rows).passages, strict=True):
+        assert each.state == ("done" if asked["cpu"] <= 4000 else "never fits")
+        if each.state == "done":
+            assert each.finished_s - each.started_s >= took_s - 1e-6
+            assert sum(each.waited_s.values()) == pytest.approx(each.started_s - each.arrived_s)
+            placed.append((each, asked))
+    for at, _ in placed:
+        beside = [
+            asked for p, asked in placed if p.node == at.node and p.started_s <= at.started_s < p.finished_s
+        ]
+        for resource in ("cpu", GPU):
+            assert sum(a.get(resource, 0) for a in beside) <= cluster.nodes[at.node].allocatable.get(
+                resource, 0
+            )
+
+
+def test_measured_company_gives_the_measurement_and_any_other_is_marked():
+    corpus = shipped_corpus()
+    traits = {name: Traits.of(record.profile.spec) for name, record in corpus.jobs.items()}
+    run = next(run for run in corpus.runs if len({member.job for member in run.group.members}) == 3)
+    speeds = MeasuredSpeeds(traits.items(), [run], [])
+    tenants = [Tenant(traits[m.job], m.request_cores, m.limit_cores) for m in reversed(run.group.members)]
+    measured = speeds.predict_mixes([Mix(run.group.cpus, tuple(tenants))]).estimate
+    assert measured.retention.tolist() == [min(1, m.retention) for m in reversed(run.group.members)]
+    assert not measured.extrapolated.any()
+    pairs = [Mix(run.group.cpus, pair) for pair in combinations(tenants, 2)]
+    assert speeds.predict_mixes(pairs).estimate.extrapolated.all()
+    on_gpu = TRUTH.predict_gpu_pairs(
+        [GpuPair("v100", JOBS["harsh"], JOBS[other]) for other in ("mild", "harsh")]
+    )
+    assert on_gpu.extrapolated.tolist() == [False, True]
+
+
+CLEAN = "name,arrival_s,duration_s,profile,cpu,memory\na b,0,1.5,busy,500m,1Gi\né,2,3,,0.25,\n"
+
+
+def trace_in(tmp_path, data):
+    (path := tmp_path / "trace.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
+    return [
+        (a.pod.name, a.pod.created_at, a.duration_s, a.pod.requests) for a in read_trace(path, cluster_of())
+    ]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", ").replace("name", '"Name"'),
+        "Our queue,,\n\n" + CLEAN.replace("\n", ",\n,,,,,\n\n"),
+    ],
+)
+def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, saved):
+    expected = [("a b", 0, 1.5, {"cpu": 500, "memory": 2**30}), ("é", 2, 3, {"cpu": 250})]
+    assert trace_in(tmp_path, saved) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("x,soon,1,,,", "arrival_s: expected a number"),
+        ("x,1,-1,,,", "duration_s: expected a number"),
+        ("x,1,nan,,,", "duration_s: expected a number"),
+        ("x,1,,,,", "duration_s: expected a number"),
+        ('x,1,"1,500",,,', "thousands or decimals"),
+        (",1,1,,,", "name: missing"),
+        ("x,1,1,lost,,", "no usable JobProfile default/lost"),
+        ("x,1,1,,two,", "cpu: 'two' is not a quantity"),
+        ("x,1,1", "has 3 cells"),
+        ("x,1,1,5,,,4Gi", "has 7 cells"),
+        ('"x,1,1,,,\ny,1,1,,,', "unexpected end"),
+    ],
+)
+def test_a_bad_row_is_refused_with_its_line(tmp_path, row, cause):
+    with pytest.raises(InputError, match=f"trace.csv: line 6: .*{cause}"):
+        trace_in(tmp_path, f"A title\n{CLEAN}\n{row}\n")
+
+
+def test_a_trace_is_refused_past_its_limit(tmp_path, monkeypatch):
+    assert MAX_JOBS >= 100_000
+    monkeypatch.setattr("rlsched.scheduler.simulation.trace.MAX_JOBS", 2)
+    assert len(trace_in(tmp_path, CLEAN)) == 2
+    with pytest.raises(InputError, match="limit of 2 jobs"):
+        trace_in(tmp_path, CLEAN + "c,1,1,,,\n")
+
+
+def simulate(tmp_path, jobs, *flags, residents=()):
+    rows = "".join(f"job {at},{at},100,{job},250m\n" for at, job in enumerate(jobs))
+    (tmp_path / "trace.csv").write_text(f"name,arrival_s,duration_s,profile,cpu\n{rows}")
+    cluster = write(tmp_path / "cluster.yaml", node("a"), *profiles(), *residents)
+    return rlsched("simulate", "--trace", tmp_path / "trace.csv", "--cluster", cluster, *flags)
+
+
+def test_without_a_corpus_speeds_are_marked_as_predicted_and_there_is_no_oracle(tmp_path):
+    done = simulate(tmp_path, ["spinning", "busy"], "--report", tmp_path / "report.html")
+    assert "PREDICTED" in done.stdout
+    assert "PREDICTED" in (tmp_path / "report.html").read_text()
+    assert "oracle" not in done.stdout
+
+
+def test_a_corpus_gives_the_speeds_and_the_profiles(tmp_path):
+    done = simulate(tmp_path, ["sac-pendulum-2t", "q-learning"] * 3, "--corpus", UNSEEN, "--json")
+    answer = json.loads(done.stdout)
+    rates = {each["policy"]: each["throughput"] for each in answer["policies"]}
+    assert answer["speeds"] == "measured"
+    assert min(rates["rlsched"], rates["oracle"]) > rates["binpack"]
+
+
+def test_a_model_is_not_judged_on_jobs_that_it_was_trained_on(tmp_path):
+    done = simulate(tmp_path, ["td3-halfcheetah"], "--corpus", DEFAULT_CORPUS)
+    assert done.returncode == 2
+    assert "trained on td3-halfcheetah" in done.stderr
+
+
+def test_a_dumps_pods_stay_and_a_job_that_never_fits_is_reported(tmp_path):
+    done = simulate(
+        tmp_path, ["busy"], "--json", "--policy", "spread", residents=[pod("old", cpu="2", on="a")]
+    )
+    assert done.returncode == 1
+    assert json.loads(done.stdout)["policies"][0]["never_fit"] == ["job 0"]
+    assert "job 0 (insufficient cpu)" in done.stderr

@@ -38,7 +38,8 @@ def demand_of(batch: Batch) -> Demand:
     cores = np.maximum(np.minimum(1, measured), measured * scale)
     runnable = np.maximum(cores, np.minimum(threads, (measured + batch["queue_wait_cores"]) * scale))
     # A job that filled the machine that it was profiled on will use on a larger one the time that it queued.
-    growth = np.where(measured > 0.85 * profiled_cpus, np.maximum(1, cpus / profiled_cpus), 1)
+    filled = measured > 0.85 * profiled_cpus
+    growth = np.maximum(1, np.divide(cpus, profiled_cpus, out=np.ones_like(measured), where=filled))
     wanted = np.minimum(cpus, np.minimum(runnable, cores * growth))
     granted = np.minimum(wanted, batch["limit_cores"])
     return Demand(

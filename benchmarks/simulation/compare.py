@@ -8,9 +8,11 @@ The targets: ahead of every policy but the oracle, at 95% of its throughput; all
 import argparse
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
+from rlsched.scheduler.placement.cluster import DEFAULT_FLOOR
 from rlsched.scheduler.report.page import write_report
 from rlsched.scheduler.simulation.study import POLICIES, Study, replay_under
 from rlsched.scheduler.timeline import Timeline
@@ -18,8 +20,18 @@ from rlsched.scheduler.timeline import Timeline
 from . import scenarios
 from .gpu_jobs import GavelJobs
 
+NO_FLOORS = "rlsched, no floors"  # like the baselines, which protect nobody; it is still judged by them
+
 
 def best_of(policy: str, scenario: scenarios.Scenario) -> Timeline:
+    if policy == NO_FLOORS:
+        trace = [replace(each, pod=replace(each.pod, min_retention=0.0)) for each in scenario.trace]
+        timeline = best_of("rlsched", replace(scenario, trace=trace))
+        passages = [
+            replace(each, floor=DEFAULT_FLOOR * bool(job.pod.profile))
+            for each, job in zip(timeline.passages, trace, strict=True)
+        ]
+        return replace(timeline, policy=policy, passages=passages)
     traces = (
         [scenario.trace] if policy in ("rlsched", "oracle") else scenario.stock_traces or [scenario.trace]
     )
@@ -34,7 +46,7 @@ def compare(title: str, cases: Iterable[scenarios.Scenario], work: Path) -> None
     cases = list(cases)
     has_gpus = any(each.pod.wants_gpu for each in cases[0].trace)
     results, took_s = {}, {}
-    for policy in [policy for policy in POLICIES if has_gpus or policy != "exclusive"]:
+    for policy in [policy for policy in (*POLICIES, NO_FLOORS) if has_gpus or policy != "exclusive"]:
         began_s = time.perf_counter()
         results[policy] = [best_of(policy, case) for case in cases]
         took_s[policy] = time.perf_counter() - began_s

@@ -55,6 +55,7 @@ class Ledger:
         self._lock = threading.RLock()
         self._cluster = cluster = Cluster(settings)
         self._foresight = Foresight(predictor)
+        self._drain_foresight, self._drain_lock = Foresight(predictor), threading.Lock()
         self._holds = Holds(cluster, clock)
         self._waiters = Waiters(clock)
         self._gangs = Gangs(cluster, self._holds, self._waiters, self._foresight, clock)
@@ -71,6 +72,7 @@ class Ledger:
             if model or self.has_adopted:
                 self.predictor.model, self.has_adopted = model or self._own_model, model is not None
                 self._foresight.forget()
+                self._drain_foresight = Foresight(self.predictor)
                 self._waiters.note_change()
 
     def set_node(self, name: str, node: Node | None) -> None:
@@ -239,7 +241,8 @@ class Ledger:
             if (turn := self._reservations.next_in_line() or self._reservations.due_for_review()) is None:
                 return
             pods, cluster = self._reservations.pods_of(turn[0]), self.snapshot()
-        nodes = nodes_to_drain(pods, cluster, Foresight(self.predictor))  # slow, so outside the lock
+        with self._drain_lock:  # slow, so outside the ledger's lock
+            nodes = nodes_to_drain(pods, cluster, self._drain_foresight)
         with self._lock:
             if (current := self._reservations.current) and current.claim.owner == turn[0]:
                 self._reservations.review(needed=bool(nodes))

@@ -36,6 +36,7 @@ class Reservations:
         self.current: Reservation | None = None
         self._not_before: dict[Owner, float] = {}
         self._turns: dict[Owner, int] = {}
+        self._first_granted_at: dict[Owner, float] = {}
 
     def pods_of(self, owner: Owner) -> list[Pod]:
         if len(owner) == 2:
@@ -58,6 +59,7 @@ class Reservations:
         now = self._clock()
         self._not_before = {owner: until for owner, until in self._not_before.items() if until > now}
         self._turns = {owner: turns for owner, turns in self._turns.items() if self.pods_of(owner)}
+        self._first_granted_at = {o: at for o, at in self._first_granted_at.items() if self.pods_of(o)}
         line = (
             pod
             for identity, pod in self._waiters.pods.items()
@@ -94,6 +96,10 @@ class Reservations:
             return None
         for_s: float = self._wait_s * _FIRST_TURN * 2 ** min(20, self._turns.get(owner, 0))
         now = self._clock()
+        # Those that were starving too may still pass, or a long queue would idle a node for each in turn.
+        # They are only so many, so the owner's time comes.
+        starving_since = self._first_granted_at.setdefault(owner, now) - self._wait_s
+        rank = (rank[0], min(rank[1], -starving_since))
         self.current = Reservation(Claim(nodes, rank, owner, _RULE), now + for_s, now + _REVIEW_S)
         return for_s
 

@@ -61,7 +61,7 @@ def _rank(pod: Pod, cluster: Cluster, foresight: Foresight, sieve: Sieve, steeri
             sieve.reject(table.has_gpu, "an actor keeps off GPU nodes while others have room")
     passed = passed or search(pod, cluster, foresight, scorer, sieve, sieve.left.copy(), wanted, examine)
 
-    scores = {row: scorer.total(row, o.prediction.retention, o.cost) for row, o in passed.items()}
+    scores = {row: scorer.total(row, o.expected_retention, o.cost) for row, o in passed.items()}
     best = nsmallest(wanted, scores, key=lambda row: (-round(scores[row], 9), row))
     return Decision(
         pod,
@@ -127,5 +127,5 @@ def _option(pod: Pod, cluster: Cluster, scorer: Scorer, row: int, outlook: Outlo
         for resident, *change in figures
         if resident.pod and resident.pod.is_workload
     )
-    parts = scorer.parts(row, outlook.prediction.retention, outlook.cost)
+    parts = scorer.parts(row, outlook.expected_retention, outlook.cost)
     return Option(site.node.name, outlook.prediction, effects, parts, tuple(node_notes(pod, site, cluster)))

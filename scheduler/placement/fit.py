@@ -12,6 +12,7 @@ from .outcome import Sieve
 from .table import Table
 from .values import GPU, SHARED_GPU, Node, Pod, Taint
 
+NO_ROOM = "insufficient"  # begins each rule about room
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
@@ -20,11 +21,11 @@ def check_fit(pod: Pod, cluster: Cluster, sieve: Sieve) -> None:
     _check_claims(pod, cluster, sieve)
     table = sieve.table
     for resource, amount in (*pod.requests.items(), ("pods", 1)):
-        rule = "too many pods" if resource == "pods" else f"insufficient {resource}"
+        rule = "too many pods" if resource == "pods" else f"{NO_ROOM} {resource}"
         _check_room(sieve, rule, resource, amount, table.free(resource), table.allocatable(resource))
     if cluster.profile_of(pod):  # requests may understate memory; any other pod is held to them alone
         whole = table.allocatable("memory")
-        rule, needed = "insufficient memory for the profiled peak", cluster.memory_bytes_of(pod)
+        rule, needed = f"{NO_ROOM} memory for the profiled peak", cluster.memory_bytes_of(pod)
         _check_room(sieve, rule, "memory", needed, whole - table["memory_bytes"], whole, "memory_bytes")
     for resource in (GPU, SHARED_GPU):
         if claims := pod.requests.get(resource):
@@ -85,7 +86,7 @@ def _check_gpu_memory(sieve: Sieve, resource: str, claims: int, needed: int) -> 
         for row in np.flatnonzero(sieve.left & counted & (table["gpu_claims"] > 0)).tolist():
             room[row] = table.sites[row].gpu_room_bytes(claims)
     sieve.reject((needed > room) & np.isinf(whole), "a shared GPU's memory is unknown", f"no {GPU}.memory")
-    _check_room(sieve, "insufficient GPU memory", "memory", needed, room, whole, "gpu_memory_bytes")
+    _check_room(sieve, f"{NO_ROOM} GPU memory", "memory", needed, room, whole, "gpu_memory_bytes")
 
 
 def _check_room(

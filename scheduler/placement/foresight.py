@@ -24,7 +24,8 @@ class Outlook(NamedTuple):
     prediction: Prediction
     before: Sequence[float]
     after: Sequence[float]
-    expected_losses: Sequence[float]  # over all draws
+    expected_retention: float  # the newcomer's, over all draws
+    expected_losses: Sequence[float]  # likewise
     cost: float  # those, by each resident's weight in the yield
     objection: Objection | None
     fallback: str | None  # why the prior stood in for the model
@@ -95,12 +96,13 @@ class Foresight:
             losses = [
                 was - will_be if was > will_be else 0.0 for was, will_be in zip(before, after, strict=True)
             ]
+            own = prediction.retention
             if site.gpu_company(newcomer.gpu_claims):
-                prediction = self._gpus.add_to(site, newcomer, prediction, before, after, losses)
+                prediction, own = self._gpus.add_to(site, newcomer, prediction, before, after, losses)
             occupants = [resident.occupant for resident in site.residents]
             cost = sum(loss * occupant.weight for loss, occupant in zip(losses, occupants, strict=True))
-            objection = find_objection(newcomer, prediction.retention, occupants, before, after, losses)
-            outlooks.append(Outlook(prediction, before, after, losses, cost, objection, fallback))
+            objection = find_objection(newcomer, prediction.retention, occupants, before, after, own, losses)
+            outlooks.append(Outlook(prediction, before, after, own, losses, cost, objection, fallback))
         if fallback is None:
             self._as_it_is.update((state, befores[state]) for state in unknown)
         else:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from heapq import nlargest
 from itertools import permutations
+from statistics import fmean
 from typing import NamedTuple
 
 from rlsched.predictor.mix import GpuPair, Prediction, Predictor, delay_of, slowed
@@ -52,8 +53,11 @@ class GpuSharing:
         before: list[float],
         after: list[float],
         losses: list[float],
-    ) -> Prediction:
-        """Add the GPU's part to the residents' three lists, and return the newcomer's whole prediction."""
+    ) -> tuple[Prediction, float]:
+        """Add the GPU's part to the residents' three lists.
+
+        Returns the newcomer's whole prediction for the worst draw, and its mean retention over the draws.
+        """
         assert site.node.gpus
         model, company = site.node.gpus.model, site.gpu_company(newcomer.gpu_claims)
         sharers = {at: r.occupant for at, r in enumerate(site.residents) if r.occupant.gpu_claims}
@@ -67,10 +71,13 @@ class GpuSharing:
             before[at], spared = slowed(before[at], already), slowed(after[at], already)
             after[at] = slowed(after[at], already + self._delays[model, job.key, newcomer.key].likely)
             losses[at] = max(0.0, before[at] - chance * after[at] - (1 - chance) * spared)
-        worst = nlargest(company, (self._delays[model, newcomer.key, job.key] for job in sharers.values()))
-        retention = slowed(on_cpu.retention, sum(delays.likely for delays in worst))
+        met = [self._delays[model, newcomer.key, job.key] for job in sharers.values()]
+        worst, ring = nlargest(company, met), 2 * [delays.likely for delays in met]
+        retention = mean = slowed(on_cpu.retention, sum(delays.likely for delays in worst))
+        if company < len(met) and newcomer.gpu_claims == 1:  # with several GPUs, the slowest sets its pace
+            mean = fmean(slowed(on_cpu.retention, sum(ring[at : at + company])) for at in range(len(met)))
         profiled = on_cpu.steps_per_s is not None
-        return replace(
+        whole = replace(
             on_cpu,
             retention=retention,
             low=slowed(on_cpu.low, sum(delays.most for delays in worst)),
@@ -79,3 +86,4 @@ class GpuSharing:
             extrapolated=on_cpu.extrapolated
             or (profiled and (len(worst) > 1 or any(delays.extrapolated for delays in worst))),
         )
+        return whole, mean

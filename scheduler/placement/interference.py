@@ -27,6 +27,7 @@ def find_objection(
     residents: Sequence[Occupant],
     before: Sequence[float],
     after: Sequence[float],
+    expected_retention: float,
     expected_losses: Sequence[float],
 ) -> Objection | None:
     workloads = [at for at, resident in enumerate(residents) if resident.weight]
@@ -39,7 +40,7 @@ def find_objection(
         if will_be < floor and (was >= floor or was - will_be > TOLERATED_LOSS):
             detail = f"would go from {was:.2f} to {will_be:.2f}, with a floor of {floor:g}"
             return Objection("a neighbour's retention would be below its floor", detail, at)
-    gain = retention - sum(expected_losses[at] for at in workloads)
+    gain = expected_retention - sum(expected_losses[at] for at in workloads)
     if newcomer.profile and gain < -YIELD_MARGIN:
         return Objection("the node's yield would fall", f"by {-gain:.2f}")
     return None

@@ -63,7 +63,7 @@ def search(
 
 
 def _best_gain(passed: dict[int, Outlook]) -> float:
-    return max((each.prediction.retention - each.cost for each in passed.values()), default=-np.inf)
+    return max((each.expected_retention - each.cost for each in passed.values()), default=-np.inf)
 
 
 def _reject_hopeless(pod: Pod, cluster: Cluster, foresight: Foresight, sieve: Sieve, among: Mask) -> None:

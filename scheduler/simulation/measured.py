@@ -29,7 +29,7 @@ class MeasuredSpeeds:
         self, jobs: Iterable[tuple[str, Traits]], runs: Sequence[Run], pairs: Sequence[Measured]
     ) -> None:
         """`jobs` has the traits that each measured job's pods will have."""
-        self._names = {repr(traits): name for name, traits in jobs}
+        self._names = {_identity(traits): name for name, traits in jobs}
         self._groups: defaultdict[Hashable, list[float]] = defaultdict(list)
         self._rows: defaultdict[str, list[Floats]] = defaultdict(list)  # company, then retention over share
         for group, records in runs:
@@ -71,7 +71,7 @@ class MeasuredSpeeds:
         return _estimate(answers)
 
     def _name(self, traits: Traits | None) -> str:
-        return self._names.get(repr(traits), "")
+        return self._names.get(_identity(traits), "") if traits else ""
 
     def _inferred(self, name: str, company: Floats) -> float:
         alone = np.array([1.0, *[0.0] * (len(company) - 1), 1.0])
@@ -79,6 +79,11 @@ class MeasuredSpeeds:
         distances = np.abs(rows[:, :-1] - company).sum(axis=1)
         nearest = np.argsort(distances, kind="stable")[:_NEAREST]
         return float(company[0] * np.average(rows[nearest, -1], weights=1 / (distances[nearest] + 0.01)))
+
+
+def _identity(traits: Traits) -> Hashable:
+    """A NaN equals nothing, but its bytes do."""
+    return Tenant(traits, 0).row, traits.gpu
 
 
 def _keys(mix: Mix, names: Sequence[str]) -> Iterator[Hashable]:

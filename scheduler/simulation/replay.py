@@ -12,6 +12,7 @@ import numpy as np
 from rlsched.predictor.mix import Predictor
 
 from ..placement.cluster import Cluster
+from ..placement.fit import NO_ROOM
 from ..placement.outcome import Decision
 from ..placement.values import Node, Pod
 from ..timeline import Passage, Timeline
@@ -41,7 +42,8 @@ class _Job:
 class _Line:
     """Waiting jobs that are alike, oldest first. Where one is refused, so are those behind it."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: Hashable) -> None:
+        self.size = size  # equal for lines that need the same room
         self.jobs: deque[tuple[_Job, dict[str, float]]] = deque()  # with `waited_s` as each found it
         self.waited_s: defaultdict[str, float] = defaultdict(float)
         self.why = ""
@@ -82,7 +84,7 @@ class _World:
     ) -> None:
         self._cluster, self._policy, self._truth, self._forecast = cluster, policy, truth, forecast
         self._now_s = self._rate = 0.0
-        self._lines: defaultdict[Hashable, _Line] = defaultdict(_Line)
+        self._lines: dict[Hashable, _Line] = {}
         self._running: defaultdict[str, list[_Job]] = defaultdict(list)
         self._ends: list[tuple[float, int, _Job]] = []
         self._turns = count()
@@ -125,8 +127,10 @@ class _World:
 
     def _arrive(self, job: _Job) -> None:
         pod = job.pod
-        asked = (pod.profile, pod.namespace, pod.priority, pod.min_retention, pod.gpu_memory_bytes)
-        line = self._lines[*asked, *pod.requests.items()]
+        memory = (self._cluster.memory_bytes_of(pod), self._cluster.gpu_memory_bytes_of(pod))
+        size = (*memory, *pod.requests.items())
+        key = (size, pod.profile, pod.namespace, pod.priority, pod.min_retention)
+        line = self._lines.setdefault(key, _Line(size))
         line.jobs.append((job, line.waited_s.copy()))
         self._policy.queue(pod)
 
@@ -135,12 +139,17 @@ class _World:
             pod = self._lines[key].jobs[0][0].pod
             return -pod.priority, pod.created_at, int(pod.uid), key
 
-        order, nodes = sorted(map(entry, self._lines)), []
+        order, nodes, too_large = sorted(map(entry, self._lines)), [], dict[Hashable, str]()
         while order:
             line = self._lines[key := heapq.heappop(order)[-1]]
             job, waited_before_s = line.jobs[0]
+            if line.size in too_large:
+                line.why = too_large[line.size]
+                continue
             if isinstance(node := self._policy.place(job.pod), Decision):
                 line.why = _main_reason(node)
+                if line.why.startswith(NO_ROOM):
+                    too_large[line.size] = line.why
                 continue
             line.jobs.popleft()
             for reason, total_s in line.waited_s.items():

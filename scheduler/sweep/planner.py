@@ -11,6 +11,7 @@ from rlsched.predictor.mix import Traits
 from ..objects.workloads import MAX_PODS
 from ..placement.cluster import DEFAULT_FLOOR, Cluster
 from ..placement.decide import decide, describe_on
+from ..placement.fit import NO_ROOM
 from ..placement.foresight import Foresight
 from ..placement.gangs import plan_gang
 from ..placement.occupant import footprint
@@ -219,7 +220,7 @@ def _is_unproven(kind: Kind) -> bool:
 
 
 def _is_interference(rule: str) -> bool:
-    return not rule.startswith("insufficient")
+    return not rule.startswith(NO_ROOM)
 
 
 def _why_refused(decision: Decision) -> str:

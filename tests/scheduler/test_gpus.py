@@ -44,6 +44,17 @@ def test_the_worst_gpu_that_the_plugin_may_pick_is_assumed():
     assert placed(*cluster, gpu_pod("new", "8Gi")).turned_away == {"insufficient GPU memory": 1}
 
 
+def test_the_floor_meets_the_worst_neighbour_on_a_node_and_the_score_the_mean_one():
+    def beside(*jobs):
+        residents = [gpu_pod(job, job=job, on="a", floor=0) for job in jobs]
+        return placed(gpu_node("a", len(jobs)), *residents, gpu_pod("new", job="heavy", floor=0))
+
+    light, heavy, either = beside("light"), beside("heavy"), beside("light", "heavy")
+    assert light.retention > heavy.retention + 0.1
+    assert either.retention == pytest.approx(heavy.retention, abs=0.02)
+    assert either.score["retention"] == pytest.approx((light.retention + heavy.retention) / 2, abs=0.02)
+
+
 def test_the_profiles_memory_counts_where_the_annotation_is_lower():
     pods = [gpu_pod(name, "1Gi", job="large") for name in "xy"]
     assert placed(*pods, gpu_node("a", replicas=4)).turned_away == {"insufficient GPU memory": 1}

@@ -157,6 +157,22 @@ def test_a_starving_pod_reserves_the_node_that_is_nearest_to_empty(world):
     assert world.count("reserved_nodes") == 0
 
 
+def test_pods_that_starved_as_well_pass_a_reservation_but_no_later_ones_ever_do(world):
+    world.add("x", 4, node_name="a"), world.add("y", 1, node_name="b")
+    world.add("large", 4)
+    world.now += 100
+    starved = world.add("starved", 1)
+    world.now += WAIT_S
+    later = world.add("later", 1, gated=True)
+    world.wait(1)
+    assert (world.filter(replace(later, gated=False)), world.filter(starved)) == ([], ["b"])
+    world.delete(starved)
+    world.ledger.set_pod(later.identity, later)
+    for turns in (3, 1):  # its turn ends, and the next begins
+        world.wait(turns * WAIT_S + 1)
+    assert (world.count("reserved_nodes"), world.filter(replace(later, gated=False))) == (1, [])
+
+
 @pytest.mark.parametrize("hopeless", [{"cores": 5}, {"cores": 4, "node_selector": {"name": "c"}}])
 def test_a_pod_that_no_drained_node_would_take_reserves_nothing_and_blocks_nobodys_turn(world, hopeless):
     world.add("x", 1, node_name="a"), world.add("y", 1, node_name="b")

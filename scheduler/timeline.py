@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 State = Literal["waiting", "running", "paused", "done", "failed", "hung", "stopped", "never fits", "skipped"]
@@ -61,9 +62,10 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 def show_duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 3 * size:
-            return f"{seconds / size:,.1f} {unit}"
+    for (unit, size), (next_unit, next_size) in pairwise((("d", 86400), ("h", 3600), ("min", 60), ("s", 1))):
+        if seconds >= size:
+            whole, rest = divmod(round(seconds / next_size), size // next_size)
+            return f"{whole:,} {unit} {rest} {next_unit}"
     return f"{seconds:.1f} s"
 
 

@@ -34,7 +34,8 @@ from .trials import Trials, interleaved, outcomes, reward_shift, spread
 REQUESTS = (0.66, 2.0, 1.0)  # three jobs at a time, one, and two
 SMALL_REQUEST = 0.25
 PLACING, TUNING = "rlsched placing", "rlsched tuning"
-_ENDLESS = 10**6  # steps
+ALONE = "alone 2"  # one seed of each kind, with the whole node for its request
+ENDLESS = 10**6  # steps
 
 
 class Preparation:
@@ -67,9 +68,7 @@ class Preparation:
 
         def take() -> Json:
             path = self._trials.folder / f"{name}.yaml"
-            took_s, _ = _timed(
-                ["profile", "-o", path, "--duration", 20], kind.argv(0, threads, _ENDLESS), env
-            )
+            took_s, _ = _timed(["profile", "-o", path, "--duration", 20], kind.argv(0, threads, ENDLESS), env)
             return {"took_s": took_s, "profile": read_profiles(path)[0].to_dict()}
 
         return self._trials.once(("profile", name, 0), take)
@@ -80,7 +79,7 @@ class Preparation:
             return {"took_s": 0.0}
 
         def take() -> Json:
-            took_s, output = _timed(["tune", "--json", "--duration", 10], kind.argv(steps=_ENDLESS), {})
+            took_s, output = _timed(["tune", "--json", "--duration", 10], kind.argv(steps=ENDLESS), {})
             return {"took_s": took_s, **json.loads(output)}
 
         return self._trials.once(("tune", kind.name, 0), take)
@@ -93,14 +92,19 @@ def _timed(command: list[object], argv: list[str], env: dict[str, str]) -> tuple
     return time.monotonic() - began_s, done.stdout
 
 
-def pod_of(job: Job, arm: str, prepared: Preparation) -> Json:
-    profile = prepared.profile(job.kind, {"(c)": "expert", TUNING: "tuned"}.get(arm, "plain"))
-    is_ours = arm in (PLACING, TUNING)
+def request_of(kind: Kind, arm: str, prepared: Preparation) -> str:
     if arm in ("(b)", "(c)"):  # rounded down, or two jobs of 1.01 cores would never share the node
-        cores = min(2.0, max(0.1, int(10 * profile.spec.cpu.cores + 0.2) / 10))
+        used = prepared.profile(kind, "expert" if arm == "(c)" else "plain").spec.cpu.cores
+        cores = min(2.0, max(0.1, int(10 * used + 0.2) / 10))
     else:
-        cores = SMALL_REQUEST if is_ours else float(arm.split()[-1])
-    main = container(env=prepared.env(job.kind) if arm == TUNING else None, cpu=f"{round(1000 * cores)}m")
+        cores = SMALL_REQUEST if arm in (PLACING, TUNING) else float(arm.split()[-1])
+    return f"{round(1000 * cores)}m"
+
+
+def pod_of(job: Job, arm: str, prepared: Preparation) -> Json:
+    profile = prepared.profile(job.kind, "tuned" if arm == TUNING else "plain")
+    is_ours, env = arm in (PLACING, TUNING), prepared.env(job.kind) if arm == TUNING else None
+    main = container(env=env, cpu=request_of(job.kind, arm, prepared))
     main["command"] = job.kind.argv(job.seed, 1 if arm == "(c)" else None)
     return pod(job.name, profile.name if is_ours else None, containers=[main], schedulerName="rlsched")
 
@@ -143,7 +147,7 @@ def row(arm: str, repeats: list[dict[str, Json]], jobs: list[Job]) -> str:
     kinds, figures = {job.name: job.kind.name for job in jobs}, []
     for trials in repeats:
         took_s, done = trials[arm]["took_s"], outcomes(trials[arm])
-        alone_s = {kinds[each.job]: each.finished_s - each.started_s for each in outcomes(trials["alone 2"])}
+        alone_s = {kinds[each.job]: each.finished_s - each.started_s for each in outcomes(trials[ALONE])}
         kept = [
             alone_s[kinds[each.job]] / (each.finished_s - each.started_s) >= DEFAULT_FLOOR for each in done
         ]
@@ -179,11 +183,11 @@ def main() -> None:
         plane.create(node("only", memory="20Gi"))
 
         def trial(arm: str, repeat: int) -> Json:
-            jobs = [Job(kind, 0) for kind in kinds] if arm == "alone 2" else queue(args.mix, repeat)
+            jobs = [Job(kind, 0) for kind in kinds] if arm == ALONE else queue(args.mix, repeat)
             return trials.once((args.mix, arm, repeat), partial(run, plane, arm, jobs, prepared))
 
         best = min((f"(a) {request:g}" for request in REQUESTS), key=lambda arm: trial(arm, 0)["took_s"])
-        arms = [best, "(b)", "alone 2", PLACING, "(c)", TUNING]
+        arms = [best, "(b)", ALONE, PLACING, "(c)", TUNING]
         repeats = [{arm: trial(arm, each) for arm in interleaved(arms, each)} for each in range(args.repeats)]
     print(
         "| how | makespan, s | over ours with tuning | mean completion, s | steps/s | CPU use | useful"

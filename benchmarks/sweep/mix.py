@@ -30,14 +30,14 @@ class Job(NamedTuple):
 
 
 KINDS = (
-    Kind("ppo-pendulum", "PPO InvertedPendulum-v5", 8192),
-    Kind("sac-cheetah", "SAC HalfCheetah-v5", 1000),
-    Kind("td3-pendulum", "TD3 Pendulum-v1", 800, threads=2),
-    Kind("dqn-cartpole", "DQN CartPole-v1", 12_000, threads=1),
-    Kind("a2c-double", "A2C InvertedDoublePendulum-v5", 6000, threads=1),
-    Kind("ppo-remote", "PPO Reacher-v5 --wait-ms 5", 1536),
-    Kind("ppo-workers", "PPO Walker2d-v5 --workers 2", 7168, threads=1),
-    Kind("a2c-invaders", "A2C SpaceInvadersNoFrameskip-v4", 1000),
+    Kind("ppo-pendulum", "PPO InvertedPendulum-v5", 7168),
+    Kind("sac-pusher", "SAC Pusher-v5", 500),
+    Kind("td3-pendulum", "TD3 Pendulum-v1", 600, threads=2),
+    Kind("dqn-cartpole", "DQN CartPole-v1", 10_000, threads=1),
+    Kind("a2c-double", "A2C InvertedDoublePendulum-v5", 5000, threads=1),
+    Kind("ppo-remote", "PPO Reacher-v5 --wait-ms 5", 1024),
+    Kind("ppo-workers", "PPO Walker2d-v5 --workers 2", 5120, threads=1),
+    Kind("a2c-invaders", "A2C SpaceInvadersNoFrameskip-v4", 800),
 )
 
 

@@ -25,16 +25,16 @@ class Trials:
         self.folder = folder.resolve()
         self._path = path = folder / f"{name}.jsonl"
         path.touch()
-        self._kept = {tuple(each["key"]): each for each in map(json.loads, path.read_text().splitlines())}
+        self.kept = {tuple(each["key"]): each for each in map(json.loads, path.read_text().splitlines())}
 
     def once(self, key: tuple[str, str, int], run: Callable[[], Json]) -> Json:
         """`key` is the mix, the arm and the repeat."""
-        if key not in self._kept:
-            self._kept[key] = {"key": key, **run()}
+        if key not in self.kept:
+            self.kept[key] = {"key": key, **run()}
             with self._path.open("a") as file:
-                print(json.dumps(self._kept[key]), file=file)
-            print(*key, f"{self._kept[key]['took_s']:.1f} s", flush=True)
-        return self._kept[key]
+                print(json.dumps(self.kept[key]), file=file)
+            print(*key, f"{self.kept[key]['took_s']:.1f} s", flush=True)
+        return self.kept[key]
 
 
 def outcomes(trial: Json) -> list[Outcome]:

@@ -29,18 +29,8 @@ def run(arm: str, jobs: list[Job], work: Path) -> Json:
             lines = [f"{line} > {shlex.quote(str(log))}" for line, log in zip(lines, logs, strict=True)]
             command = [*arm.split(), "-d", "\n", "-n", "1", "sh", "-c"]
         else:
-            command = [
-                RLSCHED,
-                *arm.split()[1:],
-                "-f",
-                "-",
-                "--json",
-                "--steps-regex",
-                STEPS,
-                "--folder",
-                name,
-            ]
-            command += ["--report", str(work / f"{arm}.html")]
+            command = [RLSCHED, *arm.split()[1:], "-f", "-", "--json", "--steps-regex", STEPS]
+            command += ["--folder", name, "--report", str(work / f"{arm}.html")]
         began_s = time.monotonic()
         done = subprocess.run(command, input="\n".join(lines), text=True, capture_output=True, cwd=ROOT)
         took_s = time.monotonic() - began_s

@@ -47,7 +47,7 @@ def test_the_worst_gpu_that_the_plugin_may_pick_is_assumed():
 def test_the_floor_meets_the_worst_neighbour_on_a_node_and_the_score_the_mean_one():
     def beside(*jobs):
         residents = [gpu_pod(job, job=job, on="a", floor=0) for job in jobs]
-        return placed(gpu_node("a", len(jobs)), *residents, gpu_pod("new", job="heavy", floor=0))
+        return placed(gpu_node("a", len(jobs), replicas=2), *residents, gpu_pod("new", job="heavy", floor=0))
 
     light, heavy, either = beside("light"), beside("heavy"), beside("light", "heavy")
     assert light.retention > heavy.retention + 0.1

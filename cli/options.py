@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,3 +60,13 @@ def load_model(path: Path | None) -> "Model | None":
     from rlsched.predictor import Model
 
     return Model.load(path) if path else None
+
+
+def check_report(report: Path | None, inputs: Sequence[Path]) -> None:
+    from rlsched.profiler.errors import InputError
+    from rlsched.profiler.files import check_writable
+
+    if report:
+        check_writable(report)
+        if report.resolve() in {each.resolve() for each in inputs}:
+            raise InputError(f"{report}: is an input, which the report would replace: give another --report")

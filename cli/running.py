@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from .options import AsJson, ModelFile, ReportFile, StepsRegex, load_model
+from .options import AsJson, ModelFile, ReportFile, StepsRegex, check_report, load_model
 from .terminal import complain, print_json, say
 
 if TYPE_CHECKING:
@@ -37,7 +37,6 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a sweep on this machine, with as many jobs at once as suit each other."""
-    from rlsched.profiler.files import check_writable
     from rlsched.scheduler.report.page import write_report
     from rlsched.scheduler.sweep.entries import read_sweep
     from rlsched.scheduler.sweep.runner import run_sweep
@@ -46,8 +45,7 @@ def run(
     from .sweep_display import display, tally
 
     sweep, loaded = read_sweep(files, steps_regex), load_model(model)
-    if report:
-        check_writable(report)
+    check_report(report, files)
     complain("note", _PACKING)
     with display() as watcher:
         tasks, signal = run_sweep(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from .options import AsJson, ModelFile, ReportFile, SettingsFile, load_model
+from .options import AsJson, ModelFile, ReportFile, SettingsFile, check_report, load_model
 from .terminal import complain, print_json, print_table, progress_bar, say
 
 _NAMED = 5  # jobs that never fit
@@ -35,35 +35,32 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Replay a trace of jobs on a cluster, and compare policies."""
-    from rlsched.profiler.files import check_writable
     from rlsched.scheduler.report.page import write_report
     from rlsched.scheduler.simulation import study
     from rlsched.scheduler.timeline import FIGURES
 
-    if report:
-        check_writable(report)
+    check_report(report, [trace, *clusters, *(corpora or [])])
     with progress_bar() as on_progress:
         found = study.simulate(
             trace, clusters, corpora or [], policies or [], load_model(model), settings, on_progress
         )
-    unplaced = {t.policy: [each for each in t.passages if each.state != "done"] for t in found.timelines}
+    unplaced = [each for each in found.timelines[0].passages if each.state != "done"]
     if as_json:
         rows = [
             {"policy": each.policy, **{figure.key: figure.of(each) for figure in FIGURES}}
             | {"inferred_share": each.inferred_share if found.is_measured else None}
-            | {"never_fit": [passage.name for passage in unplaced[each.policy]]}
             for each in found.timelines
         ]
-        print_json({"speeds": "measured" if found.is_measured else "predicted", "policies": rows})
+        speeds = "measured" if found.is_measured else "predicted"
+        print_json({"speeds": speeds, "policies": rows, "never_fit": [each.name for each in unplaced]})
     else:
         figures = [figure for figure in FIGURES if any(map(figure.of, found.timelines))]
         cells = ([each.policy, *(figure.text(each) for figure in figures)] for each in found.timelines)
         print_table(["policy", *(figure.label for figure in figures)], cells)
         say(found.caveat)
-    for policy, passages in unplaced.items():
-        if passages:
-            named = "; ".join(f"{each.name} ({each.cause})" for each in passages[:_NAMED])
-            complain("warning", f"under {policy}, {len(passages)} never fit, and are left out: {named}")
+    if unplaced:
+        named = "; ".join(f"{each.name} ({each.cause})" for each in unplaced[:_NAMED])
+        complain("warning", f"{len(unplaced):,} never fit, and are left out under every policy: {named}")
     if report:
         write_report(report, f"A replay of {trace.name}", found.caveat, found.timelines)
-    raise Exit(1 if any(unplaced.values()) else 0)
+    raise Exit(1 if unplaced else 0)

@@ -8,17 +8,20 @@ from contextlib import contextmanager, suppress
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.table import Table
 from rich.text import Text
 
+from rlsched.profiler.gauge import Gauge
 from rlsched.scheduler.sweep.runner import Watcher
 from rlsched.scheduler.sweep.tasks import Task
 from rlsched.scheduler.timeline import show_duration
 
-from .terminal import complain, steps_per_s, table_of
+from .terminal import complain, steps_per_s
 
 _REDRAW_S = 1.0
-_HEADINGS = ("job", "state", "time", "steps", "cores", "predicted/s", "observed/s", "reward", "waits because")
-_FIRST = {"running": 0, "paused": 1, "waiting": 2}
+_HEADINGS = ("time", "steps", "cores", "predicted", "observed", "reward")
+_REASONS = 4
+_ACTIVE = ("running", "paused", "waiting")
 
 
 def tally(tasks: Sequence[Task]) -> str:
@@ -33,20 +36,17 @@ def display() -> Iterator[Watcher]:
 
     def show(tasks: Sequence[Task], now_s: float) -> None:
         nonlocal drawn_s
-        if now_s < drawn_s + _REDRAW_S and any(task.passage.state in _FIRST for task in tasks):
+        if now_s < drawn_s + _REDRAW_S and any(task.passage.state in _ACTIVE for task in tasks):
             return
         drawn_s = now_s
         with suppress(OSError):  # the jobs must outlive a terminal that has gone
             for task in tasks:
                 if (state := task.passage.state) != states.get(task, "waiting") and state != "skipped":
                     states[task] = state
-                    if not (live.is_started and state in _FIRST):
+                    if not (live.is_started and state in _ACTIVE):
                         complain(state, task.passage.name + _tuned(task))
             if live.is_started:
-                active = sorted((t for t in tasks if t.passage.state in _FIRST), key=_place)
-                rows = (_row(task, now_s) for task in active[: max(3, console.height - 6)])
-                footer = Text(f"{tally(tasks)}, after {show_duration(now_s)}")
-                live.update(Group(table_of(_HEADINGS, rows), footer), refresh=True)
+                live.update(_screen(tasks, now_s, console.height), refresh=True)
 
     if sys.stderr.isatty():
         live.start()
@@ -57,30 +57,41 @@ def display() -> Iterator[Watcher]:
             live.stop()
 
 
-def _place(task: Task) -> int:
-    return _FIRST[task.passage.state]
+def _screen(tasks: Sequence[Task], now_s: float, height: int) -> Group:
+    """A line for each running job, and one for each reason to wait."""
+    held = Counter(
+        (t.passage.state, t.why_waiting) for t in tasks if t.passage.state in ("waiting", "paused")
+    )
+    lines = [
+        f"{count} {state}: {why or 'next in line'}" for (state, why), count in held.most_common(_REASONS)
+    ]
+    lines.append(f"{tally(tasks)}, after {show_duration(now_s)}. Speeds are in steps/s.")
+    table = Table(box=None, pad_edge=False, collapse_padding=True)
+    table.add_column("job", overflow="ellipsis")  # the one that gives way
+    for heading in _HEADINGS:
+        table.add_column(heading, justify="right", no_wrap=True)
+    running = [(task, task.gauge) for task in tasks if task.gauge and task.passage.state == "running"]
+    for task, gauge in running[: max(3, height - len(lines) - 2)]:
+        table.add_row(*(Text(cell, no_wrap=True) for cell in _row(task, gauge, now_s)))
+    return Group(table, *(Text(line, no_wrap=True, overflow="ellipsis") for line in lines))
 
 
 def _tuned(task: Task) -> str:
     return "".join(f" {name}={value}" for name, value in task.kind.env.items() if "OMP_" in name)
 
 
-def _row(task: Task, now_s: float) -> list[str]:
-    passage, gauge, solo = task.passage, task.gauge, task.solo_steps_per_s
-    if gauge is None or passage.state != "running":
-        return [passage.name, passage.state, *[""] * 6, task.why_waiting]
+def _row(task: Task, gauge: Gauge, now_s: float) -> list[str]:
+    passage, solo = task.passage, task.solo_steps_per_s
     training = task.kind.spec and task.kind.spec.training
     total = training.total_steps if training else None
     share = f" ({min(1, task.steps / total):.0%})" if task.steps and total else ""
     recent = gauge.stretches[-1] if gauge.stretches else None
     return [
         passage.name,
-        passage.state,
         show_duration(now_s - (passage.started_s or 0.0)),
         "" if task.steps is None else f"{task.steps:,.0f}{share}",
         f"{gauge.cores:.2f}",
         steps_per_s(solo * task.retention) if solo else "",
         steps_per_s(recent.steps / recent.duration_s) if recent else "",
         "" if task.reward is None else f"{task.reward:.4g}",
-        "",
     ]

@@ -20,6 +20,7 @@ from .watched import JobFinished, Watched
 
 # Each wake-up costs CPU time, so the output of a job that prints often is read in batches.
 _READ_INTERVAL_S = 0.08
+_FLOOD_BYTES = 2**20
 _BUSY_OUTPUT_BYTES = 12_000  # a terminal buffers little more than this, and the job must not wait for us
 
 
@@ -60,6 +61,7 @@ class Job(Watched):
         self.exit_status: int | None = None  # negative for a signal
         self.last_output_s = 0.0
         self._outputs: list[int] = []
+        self._has_log = output is not None
         self._start(list(cpus), cgroup, output)
         self._zero = time.monotonic()
 
@@ -123,7 +125,7 @@ class Job(Watched):
         steps, size = None, 0
         for descriptor, _ in self._poll.poll(timeout_s * 1000):
             if descriptor in self._outputs:
-                chunk = _drain(descriptor)
+                chunk = _newest(descriptor) if self._has_log else _drain(descriptor)
                 size += len(chunk)
                 if (count := self.counter.feed(descriptor, chunk)) is not None:
                     steps = count
@@ -211,6 +213,14 @@ def _open_terminal() -> tuple[int, int]:
     termios.tcsetattr(theirs, termios.TCSANOW, settings)
     os.set_blocking(ours, False)
     return ours, theirs
+
+
+def _newest(log: int) -> bytes:
+    """Of a flood of output, only the end is read."""
+    if (start := os.fstat(log).st_size - _FLOOD_BYTES) <= os.lseek(log, 0, os.SEEK_CUR):
+        return _drain(log)
+    os.lseek(log, start, os.SEEK_SET)
+    return _drain(log).partition(b"\n")[2]
 
 
 def _drain(descriptor: int) -> bytes:

@@ -31,7 +31,7 @@ class Passage:
 
     @property
     def kept_floor(self) -> bool | None:
-        return None if self.observed is None else self.observed >= self.floor
+        return None if self.observed is None or not self.floor else self.observed >= self.floor
 
 
 @dataclass(frozen=True)

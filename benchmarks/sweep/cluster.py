@@ -29,9 +29,9 @@ from tests.support.processes import ROOT, eventually, rlsched, serving
 
 from .mix import STEPS, Job, Kind, queue
 from .node import run_pods
-from .trials import Trials, interleaved, outcomes, reward_shift, spread
+from .trials import Trials, interleaved, outcomes, quickest, reward_shift, spread
 
-REQUESTS = (0.66, 2.0, 1.0)  # three jobs at a time, one, and two
+REQUESTS = (2.0, 1.0, 0.66, 0.5, 0.33)  # one job at a time, two, and so on
 SMALL_REQUEST = 0.25
 PLACING, TUNING = "rlsched placing", "rlsched tuning"
 ALONE = "alone 2"  # one seed of each kind, with the whole node for its request
@@ -186,7 +186,7 @@ def main() -> None:
             jobs = [Job(kind, 0) for kind in kinds] if arm == ALONE else queue(args.mix, repeat)
             return trials.once((args.mix, arm, repeat), partial(run, plane, arm, jobs, prepared))
 
-        best = min((f"(a) {request:g}" for request in REQUESTS), key=lambda arm: trial(arm, 0)["took_s"])
+        best = quickest([f"(a) {request:g}" for request in REQUESTS], lambda arm: trial(arm, 0)["took_s"])
         arms = [best, "(b)", ALONE, PLACING, "(c)", TUNING]
         repeats = [{arm: trial(arm, each) for arm in interleaved(arms, each)} for each in range(args.repeats)]
     print(

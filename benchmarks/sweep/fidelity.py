@@ -63,8 +63,8 @@ def main() -> None:
                 errors.append(
                     (ours["makespan_s"] / real["took_s"] - 1, ours["mean_completion_s"] / completion_s - 1)
                 )
-        columns = (spread(each, "+.0%") for each in zip(*errors, strict=True))
-        print(f"| {arm} | {len(errors)} | {' | '.join(columns)} |")
+        if columns := [spread(each, "+.0%") for each in zip(*errors, strict=True)]:
+            print(f"| {arm} | {len(errors)} | {' | '.join(columns)} |")
 
 
 if __name__ == "__main__":

@@ -47,6 +47,16 @@ def interleaved(arms: Sequence[str], repeat: int) -> list[str]:
     return [*arms[first:], *arms[:first]]
 
 
+def quickest(arms: Sequence[str], took_s: Callable[[str], float]) -> str:
+    """Arms run ever more jobs at once. After the first three, they are tried for as long as that helps."""
+    tried: dict[str, float] = {}
+    for arm in arms:
+        tried[arm] = took_s(arm)
+        if len(tried) >= 3 and tried[arm] > min(tried.values()):
+            break
+    return min(tried, key=tried.__getitem__)
+
+
 def spread(values: Iterable[float], form: str = ".0f") -> str:
     listed = list(values)
     return f"{statistics.fmean(listed):{form}} ({min(listed):{form}} to {max(listed):{form}})"
@@ -58,5 +68,5 @@ def reward_shift(ours: Sequence[Outcome], theirs: Sequence[Outcome], jobs: Seque
     for kind in {job.kind for job in jobs}:
         names = {job.name for job in jobs if job.kind == kind}
         own, other = ([each.reward for each in side if each.job in names] for side in (ours, theirs))
-        shifts.append(abs(statistics.fmean(own) - statistics.fmean(other)) / (max(other) - min(other)))
+        shifts.append(abs(statistics.fmean(own) - statistics.fmean(other)) / (max(other) - min(other) or 1))
     return max(shifts)

@@ -18,7 +18,7 @@ from rlsched.profiler.files import Json
 from tests.support.processes import RLSCHED, ROOT
 
 from .mix import STEPS, Job, queue, reward_in
-from .trials import Outcome, Trials, interleaved, outcomes, reward_shift, spread
+from .trials import Outcome, Trials, interleaved, outcomes, quickest, reward_shift, spread
 
 
 def run(arm: str, jobs: list[Job], work: Path) -> Json:
@@ -59,7 +59,7 @@ def main() -> None:
     def trial(arm: str, repeat: int) -> Json:
         return trials.once((args.mix, arm, repeat), partial(run, arm, queue(args.mix, repeat), trials.folder))
 
-    best = min((f"xargs -P {count}" for count in (1, 3, 2)), key=lambda arm: trial(arm, 0)["took_s"])
+    best = quickest([f"xargs -P {count}" for count in range(1, 9)], lambda arm: trial(arm, 0)["took_s"])
     arms, repeats = [best, "rlsched run", "rlsched run --tune"], range(args.repeats)
     for repeat in repeats:
         for arm in interleaved(arms, repeat):

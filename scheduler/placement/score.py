@@ -51,6 +51,9 @@ def _speed(pod: Pod, cluster: Cluster) -> Floats:
         speeds = {short_name(model): value for model, value in cluster.settings.gpu_speeds.items()}
         nodes, codes = table.grouped("gpus", lambda node: node.gpus)
         speed *= np.array([speeds.get(short_name(n.gpus.model), 1) if n.gpus else 1 for n in nodes])[codes]
+    if (claims := pod.requests.get(GPU, 0) + pod.requests.get(SHARED_GPU, 0)) > 1:
+        nodes, codes = table.grouped("gpus", lambda node: node.gpus)  # two replicas of one GPU are no faster
+        speed /= np.array([-(-claims // n.gpus.physical) if n.gpus else 1 for n in nodes])[codes]
     return speed
 
 

@@ -18,6 +18,11 @@ class Seat(NamedTuple):
     occupant: Occupant
     gpus: tuple[int, ...]
 
+    @property
+    def pace(self) -> float:
+        """A job that got two replicas of one GPU takes turns with itself."""
+        return 1 / max(map(self.gpus.count, self.gpus), default=1)
+
 
 class Speed(NamedTuple):
     retention: float
@@ -40,9 +45,10 @@ class Speedometer:
                 delay, extrapolated = self._share_gpu(node, seat.occupant, other.occupant)
                 flags[at] |= extrapolated or gpu in delays[at]  # only pairs are measured
                 delays[at][gpu] = delays[at].get(gpu, 0.0) + delay
+        worsts = (max(delay.values(), default=0.0) for delay in delays)
         return [
-            Speed(slowed(on_cpus[seat.occupant.key].retention, max(delay.values(), default=0.0)), flag)
-            for seat, delay, flag in zip(seats, delays, flags, strict=True)
+            Speed(seat.pace * slowed(on_cpus[seat.occupant.key].retention, worst), flag or seat.pace < 1)
+            for seat, worst, flag in zip(seats, worsts, flags, strict=True)
         ]
 
     def _share_cpus(self, node: Node, occupants: Sequence[Occupant]) -> dict[bytes, Speed]:

@@ -170,7 +170,7 @@ class _World:
         occupant, sharers = self._cluster.occupant(pod, node), self._sharers[node.name]
         gpus, present = [], range(node.gpus.physical if node.gpus else 0)
         for _ in range(occupant.gpu_claims):
-            gpus.append(min(present, key=sharers.__getitem__))
+            gpus.append(min(present, key=lambda gpu: (sharers[gpu], gpu in gpus)))
             sharers[gpus[-1]] += 1
         return Seat(occupant, tuple(gpus))
 

@@ -1,7 +1,8 @@
 """Compare policies on one trace."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from rlsched.predictor.corpus import Run
@@ -33,6 +34,11 @@ class Study:
 
     @property
     def caveat(self) -> str:
+        unfit = sum(each.state != "done" for each in self.timelines[0].passages)
+        return self._of_speeds + f" Every figure leaves out {unfit:,} that never fit." * bool(unfit)
+
+    @property
+    def _of_speeds(self) -> str:
         if not self.is_measured:
             return (
                 "Simulated with PREDICTED speeds. They come from the model that rlsched places by, which"
@@ -78,7 +84,25 @@ def simulate(
     for done, name in enumerate(names):
         on_progress(f"replaying under {name}", done / len(names))
         timelines.append(replay_under(name, trace, cluster, estimator, speeds))
-    return Study(timelines, bool(corpora))
+    again = partial(replay_under, cluster=cluster, predictor=estimator, speeds=speeds)
+    return Study(_on_equal_terms(timelines, trace, again), bool(corpora))
+
+
+def _on_equal_terms(
+    timelines: list[Timeline], trace: Sequence[Arrival], again: Callable[[str, Sequence[Arrival]], Timeline]
+) -> list[Timeline]:
+    """A job that never fits under one policy is left out under all, or that policy would seem the quicker."""
+    unfit = {
+        at: replace(passage, cause=f"{passage.cause}, under {each.policy}")
+        for each in reversed(timelines)
+        for at, passage in enumerate(each.passages)
+        if passage.state != "done"
+    }
+    rest, equal = [each for at, each in enumerate(trace) if at not in unfit], []
+    for timeline in timelines if unfit else ():
+        fair = again(timeline.policy, rest) if rest else Timeline(timeline.policy, [])
+        equal.append(replace(fair, passages=[*fair.passages, *unfit.values()]))
+    return equal or timelines
 
 
 def replay_under(

@@ -16,7 +16,7 @@ from rlsched.profiler.files import decode_text, read_bytes
 
 from ..objects.quantity import in_scheduler_units, parse_quantity
 from ..placement.cluster import Cluster
-from ..placement.values import GPU, Pod
+from ..placement.values import GPU, Pod, Toleration
 
 MAX_JOBS = 200_000
 _LONGEST_S = 1e10
@@ -117,6 +117,7 @@ def _arrival(cells: Mapping[str, str], uid: str, gpu_resource: str) -> Arrival:
         profile_name=cells.get("profile") or None,
         min_retention=None if floor is None else float(floor),
         gpu_memory_bytes=amount("gpu_memory", "memory") or None,
+        tolerations=tuple(Toleration(key, "Exists", "", "") for key in (GPU, gpu_resource) if gpus),
         priority=int(value("priority", _between(-(2**31), 2**31, whole=True)) or 0),
         created_at=float(value("arrival_s", _between(0, _LONGEST_S)) or 0),
     )

@@ -29,6 +29,7 @@ class Entry:
     command: Command
     key: str = ""  # the same in every run of the sweep, until the job's command changes
     deadline_s: float | None = None
+    owners_deadline_s: float | None = None  # from the start of its first pod
     owner: str = ""  # of which at most `at_once` pods may run
     at_once: int = MAX_PODS
     is_line: bool = False
@@ -76,12 +77,12 @@ def _pods(workload: Workload, steps_regex: str | None) -> Iterator[Entry]:
     others = len(spec.containers) + len(spec.init_containers) - 1
     for note in (*template.notes, *["only its first container is run"] * bool(others)):
         warnings.warn(f"{workload.where.rstrip('.: ')}: {note}", stacklevel=2)
-    deadlines = filter(None, (spec.active_deadline_seconds, job.active_deadline_seconds if job else None))
-    deadline_s, at_once = min(deadlines, default=None), job.parallelism if job else MAX_PODS
+    deadlines_s = spec.active_deadline_seconds, job.active_deadline_seconds if job else None
+    at_once = job.parallelism if job else MAX_PODS
     for index, name in enumerate(workload.pod_names):
         pod = replace(template, namespace=workload.namespace, name=name, node_name=None, finished=False)
         owner = f"{workload.namespace}/{workload.pod_names[0]}"
-        yield Entry(pod, command_of(workload, index, steps_regex), "", deadline_s, owner, at_once)
+        yield Entry(pod, command_of(workload, index, steps_regex), "", *deadlines_s, owner, at_once)
 
 
 def _lines(commands: Sequence[Command], taken: set[str]) -> Iterator[Entry]:

@@ -1,7 +1,7 @@
 """Choose which of a sweep's jobs start now. Nothing here touches a process."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ from ..placement.settings import Settings
 from ..placement.values import GPU, KnownProfile, Named, Node, Pod, is_gpu
 from .kinds import Kind
 from .tasks import Task
-from .workstation import REQUESTED
+from .workstation import REQUESTED, Workstation
 
 # A job that adds less than this to the yield would only slow the others, and delay their results.
 _LEAST_GAIN = 0.1
@@ -31,8 +31,9 @@ _DORMANT = KnownProfile(Traits.of_use(0.0), 0, {})
 
 
 class Planner:
-    def __init__(self, node: Node, predictor: Guarded, settings: Settings) -> None:
-        self._node, self._foresight = node, Foresight(predictor)
+    def __init__(self, workstation: Workstation, predictor: Guarded, settings: Settings) -> None:
+        self._node = node = workstation.node
+        self._most_jobs, self._foresight = workstation.most_jobs, Foresight(predictor)
         self._cluster = Cluster(settings)
         self._cluster.set_node(node.name, node)
         self._guesses: dict[float, KnownProfile] = {}
@@ -67,7 +68,7 @@ class Planner:
         line = sorted(
             waiting, key=lambda t: (not self._is_overdue(t, now_s), -t.entry.pod.priority, places[t.kind])
         )
-        left, closed = len(line), ""
+        left, closed, under_way = len(line), "", {task.kind for task in self._seated}
         for task in line:
             pod = task.entry.pod
             if pod.gang and pod.gang not in gangs:
@@ -75,12 +76,14 @@ class Planner:
             together = gangs.pop(pod.gang) if pod.gang else [task]
             asked = (pod.gang, pod.min_retention, pod.gpu_memory_bytes, *pod.requests.items())
             owner = task.entry.owner if task.entry.at_once < MAX_PODS else ""
-            likeness = (task.kind, task.passage.state, owner, asked)
+            is_blank = not (task.kind.known or task.kind.least_memory_bytes or task.kind in under_way)
+            likeness = (None if is_blank else task.kind, task.passage.state, owner, asked)
             why = closed or refused.get(likeness) or self._try(together, is_tail=left < self._node.cpus)
             for each in together:
                 each.why_waiting = why
             if not why:
                 left -= len(together)
+                under_way.add(task.kind)
                 yield from together
             elif not task.passage.cause:
                 refused[likeness] = why
@@ -105,10 +108,10 @@ class Planner:
         Light ones go first, since they fit beside busy ones, and left to the end would idle the cores. Then
         come kinds that nothing is known of, and then the longest, so that short ones fill the end.
         """
-        kind, pod = task.kind, self._seated_as(task, paused=False)
-        is_light = kind.known is not None and kind.known.traits.cores < _LIGHT_CORES
-        is_exclusive = self._spinning(pod) > max(1, self._node.cpus - 1)
-        return is_exclusive, not is_light, kind.known is not None, -(kind.alone_s or math.inf)
+        kind = task.kind
+        spinning = self._spinning(self._seated_as(task, paused=False)) if kind.known else 0
+        is_exclusive = spinning > max(1, self._node.cpus - 1)
+        return is_exclusive, not _is_light(kind), kind.known is not None, -(kind.alone_s or math.inf)
 
     def _spinning(self, pod: Pod) -> float:
         return footprint(self._cluster.occupant(pod, self._node), self._node.cpus).spinning
@@ -116,9 +119,11 @@ class Planner:
     def _try(self, tasks: Sequence[Task], is_tail: bool) -> str:
         """Seat these jobs, or say why not."""
         running = [task for task, pod in self._seated.items() if pod.is_workload]
-        if why := _held_back(tasks, running):
+        if why := _held_back(tasks, running, self._node.cpus):
             return why
         paused = [task for task in tasks if task in self._seated]
+        if self._seated and not paused and len(self._seated) + len(tasks) > self._most_jobs:
+            return "the limit on open files allows no more jobs"
         for task in paused:
             self._unseat(task)
         pods = [self._seated_as(task, paused=False) for task in tasks]
@@ -133,9 +138,7 @@ class Planner:
                 why = ""
             elif not self._seated and not paused:
                 for task in tasks:
-                    task.passage.cause = why + next(
-                        (f" ({r.detail})" for r in refusal.rejections if r.detail), ""
-                    )
+                    task.passage.cause = why + _detail_of(refusal)
         else:
             parts = [each.options[0].score_parts for each in decisions]
             gain = sum(each["retention"] + each["neighbours"] for each in parts)
@@ -203,20 +206,26 @@ def gpus_of(task: Task, node: Node) -> int:
     return asked or bool(node.gpus and task.kind.spec and task.kind.spec.gpu)
 
 
-def _held_back(tasks: Sequence[Task], running: Sequence[Task]) -> str:
+def _held_back(tasks: Sequence[Task], running: Sequence[Task], cpus: float) -> str:
     entry, kind = tasks[0].entry, tasks[0].kind
     if entry.pod.gang or tasks[0].passage.state == "paused":
         return ""
     if sum(task.entry.owner == entry.owner for task in running) >= entry.at_once:
         return "its Job runs as many pods as its parallelism allows"
-    if _is_unproven(kind) and Counter(task.kind for task in running)[kind] >= _UNPROFILED_AT_ONCE:
+    if sum(task.kind is kind for task in running) >= _most_at_once(kind, cpus):
         return "another seed of it is being profiled"
     return ""
 
 
-def _is_unproven(kind: Kind) -> bool:
-    is_light = kind.known is not None and kind.known.traits.cores < _LIGHT_CORES
-    return not (kind.is_settled or kind.has_finished or is_light)
+def _most_at_once(kind: Kind, cpus: float) -> float:
+    """A job that seems light before its first steps may only be waiting for something."""
+    if kind.has_finished or (kind.is_settled and (kind.knows_rate or not _is_light(kind))):
+        return math.inf
+    return max(_UNPROFILED_AT_ONCE, 2 * cpus * _is_light(kind))
+
+
+def _is_light(kind: Kind) -> bool:
+    return kind.known is not None and kind.known.traits.cores < _LIGHT_CORES
 
 
 def _is_interference(rule: str) -> bool:
@@ -226,3 +235,12 @@ def _is_interference(rule: str) -> bool:
 def _why_refused(decision: Decision) -> str:
     rules = "; ".join(rejection.rule for rejection in decision.rejections)
     return (decision.obstacle or rules).replace(REQUESTED, "CPU for its request")
+
+
+def _detail_of(refusal: Decision) -> str:
+    for rejection in refusal.rejections:
+        if REQUESTED in rejection.rule:
+            return f" ({rejection.detail}, in {REQUESTED}): lower the request, or give it a profile"
+        if rejection.detail:
+            return f" ({rejection.detail})"
+    return ""

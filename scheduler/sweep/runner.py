@@ -3,6 +3,7 @@
 import selectors
 import signal
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -29,6 +30,7 @@ from .workstation import NODE_NAME, Workstation, gpu_environment
 
 _TICK_S = 0.1
 _SCOUT_LOOK_S, _LOOK_S = 0.5, 2.0
+_STARTING_S = 1.0  # at a stretch, after which those that run are looked after
 _RECONSIDER_S = 10.0  # even if nothing is known to have changed
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -53,6 +55,9 @@ def run_sweep(
         for entry in sweep.entries if again else ():
             folder.forget(entry)
         records = [folder.record_of(entry) for entry in sweep.entries]
+        gangs = [entry.pod.gang for entry in sweep.entries]
+        broken = {gang for gang, record in zip(gangs, records, strict=True) if gang and not record}
+        records = [None if gang in broken else record for gang, record in zip(gangs, records, strict=True)]
         jobs, cpus = records.count(None), workstation.node.cpus
         kinds, tasks = kinds_of(sweep, jobs, cpus, None if again else folder, tune), []
         for entry, kind, record in zip(sweep.entries, kinds, records, strict=True):
@@ -61,7 +66,7 @@ def run_sweep(
             if record:
                 task.passage.state, task.exit_code, kind.alone_s = "skipped", 0, record.alone_s
                 task.steps, task.reward = record.steps, record.reward
-        planner = Planner(workstation.node, Guarded(Estimator(model)), Settings())
+        planner = Planner(workstation, Guarded(Estimator(model)), Settings())
         return tasks, _Runner(tasks, workstation, planner, folder, hang_timeout_s).run(watcher)
 
 
@@ -79,6 +84,7 @@ class _Runner:
         self._waiting = [task for task in tasks if task.passage.state == "waiting"]  # with those paused
         self._alive: dict[Task, Gauge] = {}
         self._leaving: list[Job] = []
+        self._begun_s: dict[str, float] = {}  # for each owner
         self._scouts: dict[Kind, tuple[Task, Scout]] = {}
         self._exits = selectors.DefaultSelector()
         self._zero, self._ticked_s, self._planned_s = time.monotonic(), 0.0, 0.0
@@ -89,7 +95,7 @@ class _Runner:
             stack.callback(self._stop_all)
             while (self._waiting or self._alive) and not caught:
                 if self._has_changed or self._now_s() > self._planned_s + _RECONSIDER_S:
-                    self._plan()
+                    self._plan(caught)
                 watcher(self._tasks, self._now_s())
                 self._exits.select(0 if self._has_changed else _TICK_S)
                 self._tick()
@@ -101,7 +107,7 @@ class _Runner:
     def _now_s(self) -> float:
         return time.monotonic() - self._zero
 
-    def _plan(self) -> None:
+    def _plan(self, caught: list[int]) -> None:
         planner, now_s = self._planner, self._now_s()
         self._count_waits(now_s)
         self._has_changed = False
@@ -109,13 +115,29 @@ class _Runner:
         while task := planner.misplaced():
             self._pause(task)
             planner.survey(list(self._alive))
-        for task in planner.choose(self._waiting, now_s):
+        for task in self._waiting:
+            if task.passage.state == "waiting" and (cause := self._overdue(task)):
+                task.passage.state, task.passage.cause = "failed", cause
+        for task in planner.choose([each for each in self._waiting if each.passage.state != "failed"], now_s):
+            if caught:
+                return
             self._begin(task)
+            if not task.entry.pod.gang and self._now_s() > now_s + _STARTING_S:
+                self._has_changed = True
+                break
         for task in self._waiting:
             if task.passage.state == "waiting" and task.passage.cause:
                 task.passage.state = "never fits"
         self._waiting = [task for task in self._waiting if task.passage.state in ("waiting", "paused")]
         planner.predict()
+
+    def _overdue(self, task: Task) -> str | None:
+        entry, now_s = task.entry, self._now_s()
+        if entry.deadline_s and task.gauge and task.gauge.job.now_s() > entry.deadline_s:
+            return f"passed its deadline of {entry.deadline_s:g} s"
+        if (limit_s := entry.owners_deadline_s) and now_s - self._begun_s.get(entry.owner, now_s) > limit_s:
+            return f"its Job passed its deadline of {limit_s:g} s"
+        return None
 
     def _count_waits(self, now_s: float) -> None:
         for task in self._waiting:
@@ -139,6 +161,7 @@ class _Runner:
         task.gpu_indexes = self._workstation.pick_gpus(gpus_of(task, self._workstation.node), taken)
         env = {**command.env, **kind.env, **gpu_environment(task.gpu_indexes)}
         passage.node, passage.started_s = NODE_NAME, self._now_s()
+        self._begun_s.setdefault(task.entry.owner, passage.started_s)
         try:
             job = Job(replace(command, env=env), output=task.log)
         except (InputError, OSError) as error:
@@ -164,8 +187,8 @@ class _Runner:
                 task.predicted_s += passed_s * task.retention
             if job.exit_status is not None:
                 self._end(task, "failed" if job.exit_status else "done", describe_exit(job.exit_status))
-            elif (deadline_s := task.entry.deadline_s) and job.now_s() > deadline_s:
-                self._end(task, "hung", f"passed its deadline of {deadline_s:g} s")
+            elif cause := self._overdue(task):
+                self._end(task, "hung", cause)
             elif gauge.idle_s > self._hang_timeout_s:
                 self._end(task, "hung", f"used no CPU and printed nothing for {self._hang_timeout_s:g} s")
             elif has_looked:
@@ -193,6 +216,11 @@ class _Runner:
         job, self._has_changed = gauge.job, True
         self._exits.unregister(job)
         gauge.look(float("inf"))  # for its last words
+        if state == "done" and task.entry.is_line and "&" in job.command.argv[-1] and job.processes():
+            warnings.warn(
+                f"{passage.name} left processes running, which are ended: end it with `wait` to keep them",
+                stacklevel=2,
+            )
         job.let_go()
         self._leaving.append(job)
         passage.state, passage.finished_s, task.gauge = state, self._now_s(), None

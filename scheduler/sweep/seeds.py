@@ -11,8 +11,9 @@ from ..objects.commands import INDEX_VARIABLE
 _SEED = re.compile(r"(seed[-_]?)\d+", re.IGNORECASE)
 # The ends of the names of settings that make no difference to a job's speed.
 _IMMATERIAL = re.compile(
-    r"(?:^|[-_.])(?:seeds?|out|output|tag|(?:out|output|log|save|run|exp|experiment|tensorboard|checkpoint"
-    r"|work|train|results?)[-_.]?(?:name|dir|path|file|folder|id|log))$|^(?:--?(?:o|name|log)|\d?>>?|tee)$",
+    r"(?:^|[-_.])(?:seed|output|tag|(?:out|output|log|save|run|exp|experiment|tensorboard|checkpoint|ckpt|wandb"
+    r"|save[-_]model|work|train|results?)[-_.]?(?:name|dir|path|file|folder|id|log))$"
+    r"|^(?:--?(?:o|out|log|seeds)|[\d&]?>>?|tee)$",
     re.IGNORECASE,
 )
 

@@ -21,16 +21,19 @@ NODE_NAME = "this machine"
 REQUESTED = "millicores"
 _ENDLESS = 10**12
 _GPU_SHARERS = 4
+_OWN_FILES, _FILES_FOR_A_JOB = 24, 6  # three each, and as many for one that is still leaving
 
 
 @dataclass(frozen=True)
 class Workstation:
     node: Node
     gpu_indexes: Sequence[int]
+    most_jobs: int  # for which we may open files
 
     @classmethod
     def here(cls) -> Self:
         """Inside a container, its limits count. Memory that other programs hold is not ours to hand out."""
+        most_jobs = max(1, (os.sysconf("SC_OPEN_MAX") - _OWN_FILES) // _FILES_FOR_A_JOB)
         folders = [each for chain in cgroup_folders(Path("/proc/self")).values() for each in chain]
         cpus = min([len(usable_cpus()), *filter(None, map(limit_cores, folders))])
         memory_bytes = min([psutil.virtual_memory().available, *filter(None, map(limit_bytes, folders))])
@@ -49,7 +52,7 @@ class Workstation:
             smallest = min(devices.values(), key=lambda device: device.free_bytes)
             gpus = Gpus(GPU, len(devices), _GPU_SHARERS, smallest.free_bytes, smallest.model, False)
             allocatable[GPU] = len(devices) * _GPU_SHARERS
-        return cls(Node(NODE_NAME, cpus, allocatable, gpus=gpus), sorted(devices))
+        return cls(Node(NODE_NAME, cpus, allocatable, gpus=gpus), sorted(devices), most_jobs)
 
     def pick_gpus(self, count: int, taken: Iterable[int]) -> list[int]:
         """Those with the fewest jobs, as placement assumes of NVIDIA's device plugin."""

@@ -130,10 +130,50 @@ def test_an_indexed_job_runs_each_completion_within_its_parallelism(tmp_path):
     assert most_at_once(jobs) == 1
 
 
+def test_a_jobs_deadline_counts_from_its_first_pod(tmp_path):
+    template = job("slow", ["sleep", "1.4"])
+    body = workload("Job", "slow", template, completions=3, parallelism=1, activeDeadlineSeconds=2)
+    jobs = run(sweep(body, tmp_path=tmp_path), status=1).values()
+    assert [each["state"] for each in jobs] == ["done", "hung", "failed"]
+
+
+def test_a_gang_is_run_again_unless_all_of_it_succeeded(tmp_path):
+    members = [job("a", ["true"]), job("b", ["test", "-e", "ok"])]
+    for each in members:
+        each["metadata"] |= {"labels": {"rlsched.io/gang": "g"}, "annotations": {"rlsched.io/gang-size": "2"}}
+    run(path := sweep(*members, tmp_path=tmp_path), status=1)
+    (tmp_path / "ok").touch()
+    assert [each["state"] for each in run(path).values()] == ["done", "done"]
+
+
+def test_a_line_is_read_as_bash_reads_it_and_a_flood_does_not_hide_the_last_words(tmp_path):
+    lines = ["(sleep 0.5; echo late) &> out", "sleep 50 & true", "seq 3000000; echo the cause; exit 1"]
+    done = rlsched("run", "-f", sweep(*lines, tmp_path=tmp_path))
+    assert (tmp_path / "out").read_text() == "late\n"
+    assert "line-2 left processes running" in done.stderr
+    assert done.stderr.rstrip().endswith("the cause")
+
+
+@needs_two_cpus
+def test_seeds_that_are_quiet_at_first_do_not_all_start(tmp_path):
+    jobs = run(sweep(*(f"SEED={seed} sleep 2.5" for seed in range(8)), tmp_path=tmp_path)).values()
+    assert sum(each["started_s"] < 2.4 for each in jobs) <= 4
+
+
+def test_jobs_wait_for_open_files_and_none_starts_after_a_stop(tmp_path):
+    path = sweep(*(job(f"j{at}", ["sleep", "0.5"], "waiting") for at in range(3)), tmp_path=tmp_path)
+    done = rlsched("-c", f'ulimit -n 32; exec "$0" run -f {path} --json', RLSCHED, program="sh")
+    assert most_at_once(json.loads(done.stdout)["jobs"]) == 1
+    stop = ["sh", "-c", "kill -INT $(cat pid); sleep 50"]
+    path = sweep(*(job(f"k{at}", stop, "waiting") for at in range(6)), tmp_path=tmp_path)
+    done = rlsched("-c", f'echo $$ > pid; exec "$0" run -f {path} --json', RLSCHED, program="sh")
+    assert sum(each["started_s"] is not None for each in json.loads(done.stdout)["jobs"]) <= 2
+
+
 def test_a_terminal_gets_a_live_table(tmp_path):
     path, (ours, theirs), shown = sweep(toy("--end-after", 4), tmp_path=tmp_path), pty.openpty(), b""
     command = [RLSCHED, "run", "-f", path, "--steps-regex", STEPS]
-    env = os.environ | {"TERM": "xterm", "COLUMNS": "150"}
+    env = os.environ | {"TERM": "xterm", "COLUMNS": "80"}
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env) as process, suppress(OSError):
         os.close(theirs)
         while chunk := os.read(ours, 65536):
@@ -141,7 +181,7 @@ def test_a_terminal_gets_a_live_table(tmp_path):
     os.close(ours)
     assert process.returncode == 0
     assert b"not by their CPU requests" in shown
-    rows = [line.split() for line in shown.decode().splitlines() if "toy-job-1" in line and "running" in line]
+    rows = [line.split() for line in shown.decode().splitlines() if "toy-job-1" in line and " s " in line]
     assert [float(rate) for rate in rows[-1][-2:]] == pytest.approx([100, 100], rel=0.3)
 
 

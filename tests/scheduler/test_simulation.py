@@ -244,5 +244,24 @@ def test_a_dumps_pods_stay_and_a_job_that_never_fits_is_reported(tmp_path):
         tmp_path, ["busy"], "--json", "--policy", "spread", residents=[pod("old", cpu="2", on="a")]
     )
     assert done.returncode == 1
-    assert json.loads(done.stdout)["policies"][0]["never_fit"] == ["job 0"]
-    assert "job 0 (insufficient cpu)" in done.stderr
+    assert json.loads(done.stdout)["never_fit"] == ["job 0"]
+    assert "job 0 (insufficient cpu, under spread)" in done.stderr
+
+
+def test_a_job_that_one_policy_cannot_place_is_left_out_under_all_and_gpu_taints_are_tolerated(tmp_path):
+    tainted = gpu_node("a", replicas=2) | {"spec": {"taints": [{"key": GPU, "effect": "NoSchedule"}]}}
+    trace, cluster = tmp_path / "trace.csv", write(tmp_path / "cluster.yaml", tainted)
+    trace.write_text("name,arrival_s,duration_s,gpus,gpu_memory\nfits,0,100,1,1Gi\nhuge,0,900,1,900Gi\n")
+    answer = json.loads(rlsched("simulate", "--trace", trace, "--cluster", cluster, "--json").stdout)
+    assert answer["never_fit"] == ["huge"]
+    assert {(each["makespan_s"], each["floors_kept"]) for each in answer["policies"]} == {(100, None)}
+    done = rlsched("simulate", "--trace", trace, "--cluster", cluster, "--report", trace)
+    assert (done.returncode, "is an input" in done.stderr) == (2, True)
+
+
+def test_two_replicas_of_one_gpu_are_no_faster_than_one_and_we_prefer_two_real_ones():
+    cluster, row = (
+        cluster_of(gpu_node("a", 1, replicas=2), gpu_node("b", 4, replicas=2)),
+        ("mild", 0, 50, {GPU: 2}),
+    )
+    assert [ends(replayed(policy, cluster, row)) for policy in ("binpack", "rlsched")] == [[100], [50]]

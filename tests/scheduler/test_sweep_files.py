@@ -25,6 +25,7 @@ def entries(tmp_path, data):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "  \n\n  "),
         CLEAN.replace(" --seed", " \\\n--seed").rstrip(),
+        CLEAN.replace("\n", " # it's the first \\\n", 1),
         f"#!/bin/sh\n# the first try\n{CLEAN}",
     ],
 )
@@ -39,15 +40,31 @@ def test_a_line_is_the_same_job_however_the_file_was_saved(tmp_path, saved):
     [
         ("# nothing\n", "no pod and no command"),
         (f"{CLEAN}cd runs\n", "line 3: has no effect"),
+        ('X="a b" Y=2', "line 1: has no effect"),
+        ("export A=1; ulimit -n 100", "line 1: has no effect"),
+        ("for s in 1 2; do\n  train --seed $s\ndone\n", "line 3: ends a block"),
         ("echo \0", "line 1: not a command"),
         ("apiVersion: v1\nkind: [Pod\nrm -r results", "line"),
         ("true\n" * 10_001, "limit of 10,000 jobs"),
     ],
-    ids=["empty", "cd", "binary", "a broken manifest", "too long"],
+    ids=["empty", "cd", "variables", "export", "a loop", "binary", "a broken manifest", "too long"],
 )
 def test_what_is_no_sweep_is_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         entries(tmp_path, text)
+
+
+@pytest.mark.filterwarnings("ignore:.*is dropped")
+@pytest.mark.parametrize(
+    ("line", "command"),
+    [
+        ("train & # later", "train "),
+        ("""train ' # a' "b # &" c#d \\&""", None),
+        ("cd runs && X=1 train", None),
+    ],
+)
+def test_quotes_and_comments_mean_what_they_do_to_the_shell(tmp_path, line, command):
+    assert entries(tmp_path, line)[0].command.argv[-1] == (command or line)
 
 
 @settings(max_examples=200, derandomize=True)
@@ -68,6 +85,9 @@ def test_any_text_gives_commands_with_names_of_their_own_or_a_refusal(text):
         ("train env.seed=1 > a.log", "train env.seed=2 >b.log", True),
         ("train runs/seed_1", "train runs/seed_2", True),
         ("train --seed 1 --env Pong", "train --seed 2 --env Ant", False),
+        ("train --ckpt-dir a &> a.log", "train --ckpt-dir b &> b.log", True),
+        ("train --num-seeds 1", "train --num-seeds 16", False),
+        ("train --roll-out 1", "train --roll-out 64", False),
         ("train --threads 1", "train --threads 2", False),
         ("train --rollout 1", "train --rollout 2", False),
     ],

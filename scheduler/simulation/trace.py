@@ -21,6 +21,7 @@ from ..placement.values import GPU, Pod, Toleration
 MAX_JOBS = 200_000
 _LONGEST_S = 1e10
 _HEADER_WITHIN = 20  # lines
+_MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([,.])\d{3}")
 _REQUIRED = ("name", "arrival_s", "duration_s")
 _OPTIONAL = ("profile", "namespace", "cpu", "memory", "gpus", "gpu_memory", "min_retention", "priority")
 
@@ -35,9 +36,9 @@ def read_trace(path: Path, cluster: Cluster) -> list[Arrival]:
     source = "standard input" if str(path) == "-" else str(path)
     gpu_resource = next((node.gpus.resource for node in cluster.nodes.values() if node.gpus), GPU)
     arrivals: list[Arrival] = []
-    for line, cells in _rows(decode_text(read_bytes(path), source), source):
+    for line, cells, separator in _rows(decode_text(read_bytes(path), source), source):
         try:
-            arrivals.append(arrival := _arrival(cells, str(line), gpu_resource))
+            arrivals.append(arrival := _arrival(cells, str(line), gpu_resource, separator))
             if arrival.pod.profile and not cluster.profile_of(arrival.pod):
                 name = "/".join(arrival.pod.profile)[:300]
                 raise ValueError(f"profile: no usable JobProfile {name} is in the cluster file or a corpus")
@@ -50,7 +51,7 @@ def read_trace(path: Path, cluster: Cluster) -> list[Arrival]:
     return arrivals
 
 
-def _rows(text: str, source: str) -> Iterator[tuple[int, dict[str, str]]]:
+def _rows(text: str, source: str) -> Iterator[tuple[int, dict[str, str], str]]:
     lines = io.StringIO(text, newline="")
     above, separator, header = _header(lines, source)
     reader, line = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True), above + 1
@@ -60,7 +61,7 @@ def _rows(text: str, source: str) -> Iterator[tuple[int, dict[str, str]]]:
             if any(cells):
                 if len(cells) < len(header) or any(cells[len(header) :]):
                     raise csv.Error(f"has {len(cells)} cells, where the header has {len(header)}")
-                yield line, dict(zip(header, cells, strict=False))
+                yield line, dict(zip(header, cells, strict=False)), separator
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{source}: line {line}: {error}") from None
@@ -88,16 +89,14 @@ def _check_header(names: list[str], where: str) -> None:
         warnings.warn(f"{where}: the column {name[:40]!r} is passed over{advice}", stacklevel=2)
 
 
-def _arrival(cells: Mapping[str, str], uid: str, gpu_resource: str) -> Arrival:
+def _arrival(cells: Mapping[str, str], uid: str, gpu_resource: str, separator: str) -> Arrival:
     def value(column: str, parse: Callable[[str], float | Fraction]) -> float | Fraction | None:
         if not (text := cells.get(column, "")) and column not in _REQUIRED:
             return None
         try:
-            if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-                raise ValueError(
-                    f"the comma in {text} could mark thousands or decimals: use a point, or none"
-                )
-            return parse(text.replace(",", "."))
+            if (mark := _MAYBE_THOUSANDS.fullmatch(text)) and (mark[1] == "," or separator == ";"):
+                raise ValueError(f"the mark in {text} could be of thousands or decimals: drop it, or add a 0")
+            return parse(text if "." in text else text.replace(",", ".", 1))
         except ValueError as error:
             raise ValueError(f"{column}: {error}") from None
 

@@ -203,6 +203,13 @@ def test_a_bad_row_is_refused_with_its_line(tmp_path, row, cause):
         trace_in(tmp_path, f"A title\n{CLEAN}\n{row}\n")
 
 
+def test_a_point_may_mark_thousands_only_where_semicolons_separate(tmp_path):
+    text = "name,arrival_s,duration_s\na,0,1.200\n"
+    assert trace_in(tmp_path, text) == [("a", 0, 1.2, {})]
+    with pytest.raises(InputError, match=r"line 2: .*thousands or decimals"):
+        trace_in(tmp_path, text.replace(",", ";"))
+
+
 def test_a_trace_is_refused_past_its_limit(tmp_path, monkeypatch):
     assert MAX_JOBS >= 100_000
     monkeypatch.setattr("rlsched.scheduler.simulation.trace.MAX_JOBS", 2)

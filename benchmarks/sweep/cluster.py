@@ -29,7 +29,7 @@ from tests.support.processes import ROOT, eventually, rlsched, serving
 
 from .mix import STEPS, Job, Kind, queue
 from .node import run_pods
-from .trials import Trials, interleaved, outcomes, quickest, reward_shift, spread
+from .trials import NO_LIMIT_S, Trials, interleaved, outcomes, quickest, reward_shift, spread
 
 REQUESTS = (2.0, 1.0, 0.66, 0.5, 0.33)  # one job at a time, two, and so on
 SMALL_REQUEST = 0.25
@@ -127,15 +127,17 @@ def scheduler(plane: ControlPlane, is_ours: bool) -> Iterator[None]:
         yield
 
 
-def run(plane: ControlPlane, arm: str, jobs: list[Job], prepared: Preparation) -> Json:
+def run(plane: ControlPlane, arm: str, jobs: list[Job], prepared: Preparation, limit_s: float) -> Json:
     cgroups, pods = find_cpu_cgroups(), [pod_of(job, arm, prepared) for job in jobs]
     assert cgroups, "needs the right to make CPU cgroups"
     if is_ours := arm in (PLACING, TUNING):
         variant = "tuned" if arm == TUNING else "plain"
         plane.create(*(prepared.profile(kind, variant).to_dict() for kind in {job.kind for job in jobs}))
     with scheduler(plane, is_ours):
-        done = run_pods(plane, pods, cgroups)
+        done = run_pods(plane, pods, cgroups, limit_s)
     plane.delete("JobProfile")
+    if done is None:
+        return {"took_s": limit_s + 1, "gave_up": True}
     return {"took_s": max(each.finished_s for each in done), "jobs": done}
 
 
@@ -182,11 +184,13 @@ def main() -> None:
     with rig.control_plane() as plane:
         plane.create(node("only", memory="20Gi"))
 
-        def trial(arm: str, repeat: int) -> Json:
+        def trial(arm: str, repeat: int, limit_s: float = NO_LIMIT_S) -> Json:
             jobs = [Job(kind, 0) for kind in kinds] if arm == ALONE else queue(args.mix, repeat)
-            return trials.once((args.mix, arm, repeat), partial(run, plane, arm, jobs, prepared))
+            return trials.once((args.mix, arm, repeat), partial(run, plane, arm, jobs, prepared, limit_s))
 
-        best = quickest([f"(a) {request:g}" for request in REQUESTS], lambda arm: trial(arm, 0)["took_s"])
+        best = quickest(
+            [f"(a) {request:g}" for request in REQUESTS], lambda arm, s: trial(arm, 0, s)["took_s"]
+        )
         arms = [best, "(b)", ALONE, PLACING, "(c)", TUNING]
         repeats = [{arm: trial(arm, each) for arm in interleaved(arms, each)} for each in range(args.repeats)]
     print(

@@ -57,7 +57,7 @@ def main() -> None:
     for arm in (*(f"(a) {request:g}" for request in REQUESTS), "(b)", PLACING):
         errors = []
         for (mix, name, repeat), real in trials.kept.items():
-            if (mix, name) == ("lab", arm):
+            if (mix, name) == ("lab", arm) and not real.get("gave_up"):
                 ours = simulated(trials, arm, repeat, corpus)
                 completion_s = fmean(each.finished_s for each in outcomes(real))
                 errors.append(

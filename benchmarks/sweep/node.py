@@ -20,10 +20,12 @@ from .trials import Outcome
 _PODS = "/api/v1/namespaces/default/pods"
 
 
-def run_pods(plane: ControlPlane, pods: list[Json], cgroups: CpuCgroups) -> list[Outcome]:
-    """Create them in order, and return when all have succeeded."""
+def run_pods(
+    plane: ControlPlane, pods: list[Json], cgroups: CpuCgroups, limit_s: float
+) -> list[Outcome] | None:
+    """Create them in order, and return when all have succeeded. None if that took too long."""
     query = {"watch": "true", "resourceVersion": "0", "fieldSelector": "spec.nodeName!="}
-    started: dict[str, Future[Outcome]] = {}
+    started: dict[str, Future[Outcome | None]] = {}
     with (
         ThreadPoolExecutor(len(pods)) as pool,
         plane.http.stream("GET", _PODS, params=query, timeout=1800) as watch,
@@ -33,20 +35,19 @@ def run_pods(plane: ControlPlane, pods: list[Json], cgroups: CpuCgroups) -> list
         for event in map(json.loads, watch.iter_lines()):
             if event["type"] == "ADDED":
                 started[event["object"]["metadata"]["name"]] = pool.submit(
-                    _run, plane, event["object"], cgroups, zero
+                    _run, plane, event["object"], cgroups, zero, limit_s
                 )
             if len(started) == len(pods):
                 break
     plane.delete("Pod")
-    return [started[pod["metadata"]["name"]].result() for pod in pods]
+    done = [each for pod in pods if (each := started[pod["metadata"]["name"]].result())]
+    return done if len(done) == len(pods) else None
 
 
-def _run(plane: ControlPlane, body: Json, cgroups: CpuCgroups, zero: float) -> Outcome:
-    pod, container, started_s = (
-        parse_pod(body, "a pod"),
-        body["spec"]["containers"][0],
-        time.monotonic() - zero,
-    )
+def _run(plane: ControlPlane, body: Json, cgroups: CpuCgroups, zero: float, limit_s: float) -> Outcome | None:
+    pod, container = parse_pod(body, "a pod"), body["spec"]["containers"][0]
+    started_s = time.monotonic() - zero
+    command = ["timeout", str(max(0.1, limit_s - started_s)), *container["command"]]
     (group := cgroups.new_path()).mkdir()
     log = Path(plane.folder / f"{pod.name}.log")
     try:
@@ -54,7 +55,7 @@ def _run(plane: ControlPlane, body: Json, cgroups: CpuCgroups, zero: float) -> O
         cgroups.set_limit(group, pod.limit_cores)
         joined = f'echo $$ > {shlex.quote(str(group))}/cgroup.procs; exec "$@" > {shlex.quote(str(log))} 2>&1'
         env = {**os.environ, **{each["name"]: each["value"] for each in container.get("env", ())}}
-        process = subprocess.Popen(["sh", "-ec", joined, "sh", *container["command"]], env=env, cwd=ROOT)
+        process = subprocess.Popen(["sh", "-ec", joined, "sh", *command], env=env, cwd=ROOT)
         _, process.returncode, usage = os.wait4(process.pid, 0)
         finished_s = time.monotonic() - zero
         status = {"status": {"phase": "Failed" if process.returncode else "Succeeded"}}
@@ -62,6 +63,8 @@ def _run(plane: ControlPlane, body: Json, cgroups: CpuCgroups, zero: float) -> O
     finally:
         eventually(lambda: not (group / "cgroup.procs").read_text())
         group.rmdir()
+    if finished_s >= limit_s:
+        return None
     assert process.returncode == 0, log.read_text()
     return Outcome(
         pod.name, started_s, finished_s, reward_in(log.read_text()), usage.ru_utime + usage.ru_stime

@@ -10,6 +10,8 @@ from rlsched.profiler.files import Json
 
 from .mix import Job
 
+NO_LIMIT_S = 86_400.0
+
 
 class Outcome(NamedTuple):
     job: str
@@ -47,11 +49,14 @@ def interleaved(arms: Sequence[str], repeat: int) -> list[str]:
     return [*arms[first:], *arms[:first]]
 
 
-def quickest(arms: Sequence[str], took_s: Callable[[str], float]) -> str:
-    """Arms run ever more jobs at once. After the first three, they are tried for as long as that helps."""
+def quickest(arms: Sequence[str], took_s: Callable[[str, float], float]) -> str:
+    """Arms run ever more jobs at once. After the first three, they are tried for as long as that helps.
+
+    `took_s` may give up after the best time so far, since a crowd of spinning jobs can take hours.
+    """
     tried: dict[str, float] = {}
     for arm in arms:
-        tried[arm] = took_s(arm)
+        tried[arm] = took_s(arm, min(tried.values(), default=NO_LIMIT_S))
         if len(tried) >= 3 and tried[arm] > min(tried.values()):
             break
     return min(tried, key=tried.__getitem__)

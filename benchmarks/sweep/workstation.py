@@ -18,22 +18,24 @@ from rlsched.profiler.files import Json
 from tests.support.processes import RLSCHED, ROOT
 
 from .mix import STEPS, Job, queue, reward_in
-from .trials import Outcome, Trials, interleaved, outcomes, quickest, reward_shift, spread
+from .trials import NO_LIMIT_S, Outcome, Trials, interleaved, outcomes, quickest, reward_shift, spread
 
 
-def run(arm: str, jobs: list[Job], work: Path) -> Json:
+def run(arm: str, jobs: list[Job], work: Path, limit_s: float) -> Json:
     with tempfile.TemporaryDirectory() as name:
         folder, lines = Path(name), [shlex.join(job.kind.argv(job.seed)) for job in jobs]
         if arm.startswith("xargs"):
             logs = [folder / f"{job.name}.log" for job in jobs]
             lines = [f"{line} > {shlex.quote(str(log))}" for line, log in zip(lines, logs, strict=True)]
-            command = [*arm.split(), "-d", "\n", "-n", "1", "sh", "-c"]
+            command = ["timeout", str(limit_s), *arm.split(), "-d", "\n", "-n", "1", "sh", "-c"]
         else:
             command = [RLSCHED, *arm.split()[1:], "-f", "-", "--json", "--steps-regex", STEPS]
             command += ["--folder", name, "--report", str(work / f"{arm}.html")]
         began_s = time.monotonic()
         done = subprocess.run(command, input="\n".join(lines), text=True, capture_output=True, cwd=ROOT)
         took_s = time.monotonic() - began_s
+        if took_s >= limit_s:
+            return {"took_s": took_s, "gave_up": True}
         assert done.returncode == 0, done.stderr
         if not arm.startswith("xargs"):
             logs = [Path(each["log"]) for each in json.loads(done.stdout)["jobs"]]
@@ -56,10 +58,11 @@ def main() -> None:
     args = parser.parse_args()
     trials = Trials(args.work, "workstation")
 
-    def trial(arm: str, repeat: int) -> Json:
-        return trials.once((args.mix, arm, repeat), partial(run, arm, queue(args.mix, repeat), trials.folder))
+    def trial(arm: str, repeat: int, limit_s: float = NO_LIMIT_S) -> Json:
+        jobs = queue(args.mix, repeat)
+        return trials.once((args.mix, arm, repeat), partial(run, arm, jobs, trials.folder, limit_s))
 
-    best = quickest([f"xargs -P {count}" for count in range(1, 9)], lambda arm: trial(arm, 0)["took_s"])
+    best = quickest([f"xargs -P {count}" for count in range(1, 9)], lambda arm, s: trial(arm, 0, s)["took_s"])
     arms, repeats = [best, "rlsched run", "rlsched run --tune"], range(args.repeats)
     for repeat in repeats:
         for arm in interleaved(arms, repeat):

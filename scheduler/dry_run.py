@@ -105,7 +105,7 @@ def place_documents(documents: Sequence[Document], cluster: Cluster, predictor: 
         elif pod.gang and not pod.finished:
             gangs[pod.gang].append(pod)
 
-    foresight, decisions = Foresight(predictor), dict[Identity, Decision]()
+    foresight, decisions = Foresight(predictor, cluster.settings), dict[Identity, Decision]()
     for pod in pods:
         if pod.identity in decisions:
             continue

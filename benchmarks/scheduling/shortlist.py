@@ -32,7 +32,7 @@ def yield_of(cluster: Cluster) -> float:
 
 def added_yield(cluster: Cluster, pods: list[Pod]) -> float:
     """What the residents had before is left out: it would swamp any loss."""
-    cluster, foresight, before = cluster.copy(), Foresight(PREDICTOR), yield_of(cluster)
+    cluster, foresight, before = cluster.copy(), Foresight(PREDICTOR, cluster.settings), yield_of(cluster)
     for pod in pods:
         for option in decide(pod, cluster, foresight).options[:1]:
             cluster.seat(pod, option.node)

@@ -3,6 +3,7 @@
 The stock scheduler gets (a) one request for all jobs, the best in a pilot of each value; (b) each job's
 measured use; (c) one thread in each job's code, and the use measured with that. rlsched gets a small request
 and the profiles; with tuning, also the variables from `rlsched tune`, and profiles taken with those.
+It runs with its default settings, and with the one advised for queues.
 The targets: with tuning, 1.5 times sooner than (a), 1.2 times sooner than (b), and level with (c); placing
 alone ahead of (a); 90% of floors kept; at most 3% lost on the mix `same`.
 """
@@ -34,6 +35,13 @@ from .trials import NO_LIMIT_S, Trials, interleaved, outcomes, quickest, reward_
 REQUESTS = (2.0, 1.0, 0.66, 0.5, 0.33)  # one job at a time, two, and so on
 SMALL_REQUEST = 0.25
 PLACING, TUNING = "rlsched placing", "rlsched tuning"
+FOR_A_QUEUE = {"leastGain": 0.2}  # chosen in simulation, on the corpus's jobs
+OURS = {
+    PLACING: {},
+    TUNING: {},
+    f"{PLACING}, leastGain": FOR_A_QUEUE,
+    f"{TUNING}, leastGain": FOR_A_QUEUE,
+}  # with each arm's settings
 ALONE = "alone 2"  # one seed of each kind, with the whole node for its request
 ENDLESS = 10**6  # steps
 
@@ -92,33 +100,37 @@ def _timed(command: list[object], argv: list[str], env: dict[str, str]) -> tuple
     return time.monotonic() - began_s, done.stdout
 
 
+def variant_of(arm: str) -> str:
+    return "expert" if arm == "(c)" else "tuned" if arm.startswith(TUNING) else "plain"
+
+
 def request_of(kind: Kind, arm: str, prepared: Preparation) -> str:
     if arm in ("(b)", "(c)"):  # rounded down, or two jobs of 1.01 cores would never share the node
-        used = prepared.profile(kind, "expert" if arm == "(c)" else "plain").spec.cpu.cores
+        used = prepared.profile(kind, variant_of(arm)).spec.cpu.cores
         cores = min(2.0, max(0.1, int(10 * used + 0.2) / 10))
     else:
-        cores = SMALL_REQUEST if arm in (PLACING, TUNING) else float(arm.split()[-1])
+        cores = SMALL_REQUEST if arm in OURS else float(arm.split()[-1])
     return f"{round(1000 * cores)}m"
 
 
 def pod_of(job: Job, arm: str, prepared: Preparation) -> Json:
-    profile = prepared.profile(job.kind, "tuned" if arm == TUNING else "plain")
-    is_ours, env = arm in (PLACING, TUNING), prepared.env(job.kind) if arm == TUNING else None
+    profile = prepared.profile(job.kind, variant_of(arm))
+    env = prepared.env(job.kind) if variant_of(arm) == "tuned" else None
     main = container(env=env, cpu=request_of(job.kind, arm, prepared))
     main["command"] = job.kind.argv(job.seed, 1 if arm == "(c)" else None)
-    return pod(job.name, profile.name if is_ours else None, containers=[main], schedulerName="rlsched")
+    return pod(job.name, profile.name if arm in OURS else None, containers=[main], schedulerName="rlsched")
 
 
 @contextmanager
-def scheduler(plane: ControlPlane, is_ours: bool) -> Iterator[None]:
+def scheduler(plane: ControlPlane, arm: str) -> Iterator[None]:
     """Under one name, with the extender or without. It has bound a pod before the clock starts."""
     with ExitStack() as stack:
-        url = (
-            stack.enter_context(serving("--kubeconfig", plane.kubeconfig)).base_url
-            if is_ours
-            else "http://none"
-        )
-        config = scheduler_configuration(str(url), plane.kubeconfig) | ({} if is_ours else {"extenders": []})
+        if arm in OURS:
+            settings = write(plane.folder / "settings.yaml", OURS[arm])
+            service = stack.enter_context(serving("--kubeconfig", plane.kubeconfig, "--settings", settings))
+            config = scheduler_configuration(str(service.base_url), plane.kubeconfig)
+        else:
+            config = scheduler_configuration("http://none", plane.kubeconfig) | {"extenders": []}
         path = write(plane.folder / "scheduler.yaml", config)
         stack.enter_context(plane.scheduler("sweep", f"--config={path}", "--leader-elect=false"))
         plane.create(pod("first", schedulerName="rlsched"))
@@ -130,10 +142,10 @@ def scheduler(plane: ControlPlane, is_ours: bool) -> Iterator[None]:
 def run(plane: ControlPlane, arm: str, jobs: list[Job], prepared: Preparation, limit_s: float) -> Json:
     cgroups, pods = find_cpu_cgroups(), [pod_of(job, arm, prepared) for job in jobs]
     assert cgroups, "needs the right to make CPU cgroups"
-    if is_ours := arm in (PLACING, TUNING):
-        variant = "tuned" if arm == TUNING else "plain"
-        plane.create(*(prepared.profile(kind, variant).to_dict() for kind in {job.kind for job in jobs}))
-    with scheduler(plane, is_ours):
+    if arm in OURS:
+        kinds = {job.kind for job in jobs}
+        plane.create(*(prepared.profile(kind, variant_of(arm)).to_dict() for kind in kinds))
+    with scheduler(plane, arm):
         done = run_pods(plane, pods, cgroups, limit_s)
     plane.delete("JobProfile")
     if done is None:
@@ -191,13 +203,14 @@ def main() -> None:
         best = quickest(
             [f"(a) {request:g}" for request in REQUESTS], lambda arm, s: trial(arm, 0, s)["took_s"]
         )
-        arms = [best, "(b)", ALONE, PLACING, "(c)", TUNING]
+        placing, tuning = ([arm for arm in OURS if arm.startswith(name)] for name in (PLACING, TUNING))
+        arms = [best, "(b)", *placing, ALONE, tuning[0], "(c)", tuning[1]]  # rivals run close in time
         repeats = [{arm: trial(arm, each) for arm in interleaved(arms, each)} for each in range(args.repeats)]
     print(
         "| how | makespan, s | over ours with tuning | mean completion, s | steps/s | CPU use | useful"
         " | floors kept | reward's shift |"
     )
-    for arm in (best, "(b)", "(c)", PLACING, TUNING):
+    for arm in (best, "(b)", "(c)", *OURS):
         print(row(arm, repeats, everyone))
 
 

@@ -1,4 +1,4 @@
-"""The queues. No job is in the predictor's corpus. Each takes 10 to 15 s alone, a third of it to start."""
+"""The queues. No job is in the predictor's corpus. Each takes 10 to 16 s alone, a third of it to start."""
 
 import random
 import re

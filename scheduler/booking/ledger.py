@@ -54,8 +54,8 @@ class Ledger:
         self.on_foreign_arrival: Callable[[Pod, Cluster, Foresight], None] | None = None
         self._lock = threading.RLock()
         self._cluster = cluster = Cluster(settings)
-        self._foresight = Foresight(predictor)
-        self._drain_foresight, self._drain_lock = Foresight(predictor), threading.Lock()
+        self._foresight = Foresight(predictor, cluster.settings)
+        self._drain_foresight, self._drain_lock = Foresight(predictor, cluster.settings), threading.Lock()
         self._holds = Holds(cluster, clock)
         self._waiters = Waiters(clock)
         self._gangs = Gangs(cluster, self._holds, self._waiters, self._foresight, clock)
@@ -72,7 +72,7 @@ class Ledger:
             if model or self.has_adopted:
                 self.predictor.model, self.has_adopted = model or self._own_model, model is not None
                 self._foresight.forget()
-                self._drain_foresight = Foresight(self.predictor)
+                self._drain_foresight = Foresight(self.predictor, self._cluster.settings)
                 self._waiters.note_change()
 
     def set_node(self, name: str, node: Node | None) -> None:

@@ -11,6 +11,7 @@ from rlsched.predictor.mix import Mix, Prediction
 from .gpu_sharing import GpuSharing
 from .interference import Objection, find_objection
 from .occupant import Occupant
+from .settings import Settings
 from .site import Site
 
 _REMEMBERED = 30_000
@@ -34,8 +35,8 @@ class Outlook(NamedTuple):
 class Foresight:
     """Its memory changes no answer. It is not safe to share between threads."""
 
-    def __init__(self, predictor: Guarded) -> None:
-        self.predictor = predictor
+    def __init__(self, predictor: Guarded, settings: Settings) -> None:
+        self.predictor, self._least_gain = predictor, settings.least_gain
         self.forget()
 
     def forget(self) -> None:
@@ -101,7 +102,9 @@ class Foresight:
                 prediction, own = self._gpus.add_to(site, newcomer, prediction, before, after, losses)
             occupants = [resident.occupant for resident in site.residents]
             cost = sum(loss * occupant.weight for loss, occupant in zip(losses, occupants, strict=True))
-            objection = find_objection(newcomer, prediction.retention, occupants, before, after, own, losses)
+            objection = find_objection(
+                newcomer, prediction.retention, occupants, before, after, own, losses, self._least_gain
+            )
             outlooks.append(Outlook(prediction, before, after, own, losses, cost, objection, fallback))
         if fallback is None:
             self._as_it_is.update((state, befores[state]) for state in unknown)

@@ -5,8 +5,6 @@ from typing import NamedTuple
 
 from .occupant import Occupant
 
-# Yield is flat once a node is saturated, so a smaller fall would let the model's noise decide.
-YIELD_MARGIN = 0.15
 # What a newcomer may cost a resident that is below its floor already.
 TOLERATED_LOSS = 0.05
 
@@ -29,6 +27,7 @@ def find_objection(
     after: Sequence[float],
     expected_retention: float,
     expected_losses: Sequence[float],
+    least_gain: float,
 ) -> Objection | None:
     workloads = [at for at, resident in enumerate(residents) if resident.weight]
     if not workloads:  # the pod can do no better than a node to itself
@@ -41,6 +40,8 @@ def find_objection(
             detail = f"would go from {was:.2f} to {will_be:.2f}, with a floor of {floor:g}"
             return Objection("a neighbour's retention would be below its floor", detail, at)
     gain = expected_retention - sum(expected_losses[at] for at in workloads)
-    if newcomer.profile and gain < -YIELD_MARGIN:
-        return Objection("the node's yield would fall", f"by {-gain:.2f}")
+    if newcomer.profile and gain < least_gain:
+        if gain < 0:
+            return Objection("the node's yield would fall", f"by {-gain:.2f}")
+        return Objection(f"the node's yield would rise by less than {least_gain:g}", f"by {gain:.2f}")
     return None

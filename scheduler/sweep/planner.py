@@ -33,7 +33,7 @@ _DORMANT = KnownProfile(Traits.of_use(0.0), 0, {})
 class Planner:
     def __init__(self, workstation: Workstation, predictor: Guarded, settings: Settings) -> None:
         self._node = node = workstation.node
-        self._most_jobs, self._foresight = workstation.most_jobs, Foresight(predictor)
+        self._most_jobs, self._foresight = workstation.most_jobs, Foresight(predictor, settings)
         self._cluster = Cluster(settings)
         self._cluster.set_node(node.name, node)
         self._guesses: dict[float, KnownProfile] = {}

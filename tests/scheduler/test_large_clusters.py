@@ -36,7 +36,7 @@ def mixed():
 
 
 def decision_for(body, cluster, among=None):
-    return decide(parse_pod(body, "test"), cluster, Foresight(Guarded(Estimator())), among)
+    return decide(parse_pod(body, "test"), cluster, Foresight(Guarded(Estimator()), cluster.settings), among)
 
 
 @pytest.mark.parametrize("job", [None, *JOBS])

@@ -16,6 +16,7 @@ from rlsched.scheduler.intake import load_documents
 from rlsched.scheduler.objects.pods import parse_pod
 from rlsched.scheduler.placement.decide import decide
 from rlsched.scheduler.placement.foresight import Foresight
+from rlsched.scheduler.placement.settings import Settings
 from tests.support.objects import container, node, pod, profile, profiles
 
 TAINT = {"key": "gpu", "value": "yes", "effect": "NoSchedule"}
@@ -136,9 +137,26 @@ def cluster_of(*objects):
 def test_interference(new, resident, before, after, own, rule):
     cluster = cluster_of(node("a"), pod("r", on="a", **resident))
     decision = decide(
-        parse_pod(pod("p", **new), "test"), cluster, Foresight(Guarded(Scripted(before, after, own)))
+        parse_pod(pod("p", **new), "test"),
+        cluster,
+        Foresight(Guarded(Scripted(before, after, own)), cluster.settings),
     )
     assert decision.rejections[0].rule.startswith(rule) if rule else decision.options
+
+
+@pytest.mark.parametrize(
+    ("job", "after", "rule"),
+    [
+        ("busy", 0.8, None),
+        ("busy", 0.6, "the node's yield would rise by less than 0.2"),
+        ("busy", 0.4, "the node's yield would fall"),
+        (None, 0.4, None),
+    ],
+)
+def test_an_owner_can_ask_that_each_profiled_pod_adds_to_the_yield(job, after, rule):
+    foresight = Foresight(Guarded(Scripted(1, after, 0.5)), Settings.parse({"leastGain": 0.2}, "test"))
+    decision = decide(parse_pod(pod("p", job), "test"), cluster_of(node("a"), pod("r", on="a")), foresight)
+    assert [each.rule for each in decision.rejections] == [rule] * bool(rule)
 
 
 def test_a_placement_shows_its_figures_and_counts_the_nodes_that_each_rule_turned_away():
@@ -260,7 +278,7 @@ def test_with_no_profiles_a_pod_is_placed_exactly_when_its_request_fits(sizes, r
     )
 )
 def test_no_series_of_decisions_breaks_a_floor_or_changes_the_cluster(arrivals):
-    cluster, foresight = cluster_of(node("a"), node("b", cpu=4)), Foresight(Guarded(Estimator()))
+    cluster, foresight = cluster_of(node("a"), node("b", cpu=4)), Foresight(Guarded(Estimator()), Settings())
     for index, (job, millicores) in enumerate(arrivals):
         new, before = parse_pod(pod(f"p{index}", job, cpu=f"{millicores}m"), "test"), dict(cluster.residents)
         decision = decide(new, cluster, foresight)

@@ -22,7 +22,7 @@ Kubeconfig = Annotated[
 ]
 ReportFile = Annotated[Path | None, Option("--report", metavar="FILE", help="Write one HTML page.")]
 SettingsFile = Annotated[
-    Path | None, Option("--settings", metavar="FILE", help="Link rates, caps on floors, and time-outs.")
+    Path | None, Option("--settings", metavar="FILE", help="The least gain, link rates, and so on.")
 ]
 
 StepsRegex = Annotated[

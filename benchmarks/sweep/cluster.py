@@ -9,9 +9,6 @@ alone ahead of (a); 90% of floors kept; at most 3% lost on the mix `same`.
 """
 
 import argparse
-import json
-import os
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -19,17 +16,18 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.scheduling import rig
-from rlsched.profiler import JobProfile, read_profiles
 from rlsched.profiler.cgroups import find_cpu_cgroups
 from rlsched.profiler.files import Json
 from rlsched.scheduler.kube.config import scheduler_configuration
 from rlsched.scheduler.placement.cluster import DEFAULT_FLOOR
+from rlsched.scheduler.report.charts import bars
 from tests.support.control_plane import ControlPlane
 from tests.support.objects import container, node, pod, write
-from tests.support.processes import ROOT, eventually, rlsched, serving
+from tests.support.processes import eventually, serving
 
-from .mix import STEPS, Job, Kind, queue
+from .mix import Job, Kind, queue
 from .node import run_pods
+from .preparation import Preparation
 from .trials import NO_LIMIT_S, Trials, interleaved, outcomes, quickest, reward_shift, spread
 
 REQUESTS = (2.0, 1.0, 0.66, 0.5, 0.33)  # one job at a time, two, and so on
@@ -43,61 +41,6 @@ OURS = {
     f"{TUNING}, leastGain": FOR_A_QUEUE,
 }  # with each arm's settings
 ALONE = "alone 2"  # one seed of each kind, with the whole node for its request
-ENDLESS = 10**6  # steps
-
-
-class Preparation:
-    """Profiles and tunings, each taken once and timed."""
-
-    def __init__(self, trials: Trials) -> None:
-        self._trials = trials
-
-    def profile(self, kind: Kind, variant: str) -> JobProfile:
-        return JobProfile.parse(self._profiling(kind, variant)["profile"], kind.name)
-
-    def env(self, kind: Kind) -> dict[str, str]:
-        patch = self._tuning(kind).get("patch")
-        return (
-            {each["name"]: each["value"] for each in patch["spec"]["containers"][0].get("env", ())}
-            if patch
-            else {}
-        )
-
-    def cost_s(self, kind: Kind, tuned: bool) -> float:
-        steps = [self._profiling(kind, "plain")]
-        if tuned:
-            steps += [self._tuning(kind), *[self._profiling(kind, "tuned")] * bool(self.env(kind))]
-        return sum(step["took_s"] for step in steps)
-
-    def _profiling(self, kind: Kind, variant: str) -> Json:
-        env = self.env(kind) if variant == "tuned" else {}
-        threads = 1 if variant == "expert" and kind.threads != 1 else None
-        name = f"{kind.name}-{variant if env or threads else 'plain'}"
-
-        def take() -> Json:
-            path = self._trials.folder / f"{name}.yaml"
-            took_s, _ = _timed(["profile", "-o", path, "--duration", 20], kind.argv(0, threads, ENDLESS), env)
-            return {"took_s": took_s, "profile": read_profiles(path)[0].to_dict()}
-
-        return self._trials.once(("profile", name, 0), take)
-
-    def _tuning(self, kind: Kind) -> Json:
-        """A job whose profile shows one thread has nothing to tune."""
-        if self.profile(kind, "plain").spec.threads.largest_pool == 1:
-            return {"took_s": 0.0}
-
-        def take() -> Json:
-            took_s, output = _timed(["tune", "--json", "--duration", 10], kind.argv(steps=ENDLESS), {})
-            return {"took_s": took_s, **json.loads(output)}
-
-        return self._trials.once(("tune", kind.name, 0), take)
-
-
-def _timed(command: list[object], argv: list[str], env: dict[str, str]) -> tuple[float, str]:
-    began_s = time.monotonic()
-    done = rlsched(*command, "--steps-regex", STEPS, "--", *argv, env=os.environ | env, cwd=ROOT)
-    assert done.returncode == 0, done.stderr
-    return time.monotonic() - began_s, done.stdout
 
 
 def variant_of(arm: str) -> str:
@@ -181,6 +124,19 @@ def row(arm: str, repeats: list[dict[str, Json]], jobs: list[Job]) -> str:
     return f"| {arm} | {' | '.join(map(spread, zip(*figures, strict=True), forms))} |"
 
 
+def chart(best: str, repeats: list[dict[str, Json]]) -> str:
+    labels = {
+        best: "stock, the best single request",
+        "(b)": "stock, measured requests",
+        PLACING: PLACING,
+        "(c)": "stock, an expert's threads",
+        TUNING: "rlsched placing and tuning",
+    }
+    times = {label: [trials[arm]["took_s"] for trials in repeats] for arm, label in labels.items()}
+    rows = [(label, fmean(each), spread(each)) for label, each in times.items()]
+    return bars("Seconds to finish a queue of real RL jobs on two cores (mean and range)", rows, 200, 360)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, metavar="FOLDER", help="keeps the runs, which a rerun skips")
@@ -212,6 +168,7 @@ def main() -> None:
     )
     for arm in (best, "(b)", "(c)", *OURS):
         print(row(arm, repeats, everyone))
+    (trials.folder / f"{args.mix}.svg").write_text(chart(best, repeats) + "\n")
 
 
 if __name__ == "__main__":

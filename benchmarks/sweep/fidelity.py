@@ -14,8 +14,9 @@ from rlsched.profiler.files import Json
 from tests.support.objects import container, node, pod, write
 from tests.support.processes import ROOT, rlsched
 
-from .cluster import ALONE, ENDLESS, PLACING, REQUESTS, Preparation, request_of
-from .mix import KINDS, STEPS, queue
+from .cluster import ALONE, PLACING, REQUESTS, request_of
+from .mix import ENDLESS, KINDS, STEPS, queue
+from .preparation import Preparation
 from .trials import Trials, outcomes, spread
 
 

@@ -6,6 +6,7 @@ import sys
 from typing import NamedTuple
 
 STEPS = r"steps=(\d+)"
+ENDLESS = 10**6  # steps
 
 
 class Kind(NamedTuple):

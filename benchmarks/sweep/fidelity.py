@@ -50,7 +50,7 @@ def simulated(trials: Trials, arm: str, repeat: int, corpus: Path) -> Json:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, metavar="FOLDER", help="as given to benchmarks.sweep.cluster")
-    parser.add_argument("--groups", type=int, default=50)
+    parser.add_argument("--groups", type=int, default=20)
     args = parser.parse_args()
     trials = Trials(args.work, "cluster")
     corpus = calibrate(trials.folder, args.groups)

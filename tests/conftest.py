@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -19,3 +21,11 @@ def no_cluster_of_the_users():
         patch.setenv("KUBECONFIG", "/nonexistent")
         patch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interrupts_reach_children():
+    """A shell's background job ignores SIGINT, and nohup SIGHUP. Children inherit that, but no handler."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)

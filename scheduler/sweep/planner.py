@@ -23,7 +23,7 @@ from .tasks import Task
 from .workstation import REQUESTED, Workstation
 
 # A job that adds less than this to the yield would only slow the others, and delay their results.
-_LEAST_GAIN = 0.1
+_LEAST_GAIN = 0.2
 _LIGHT_CORES = 0.6
 _UNPROFILED_AT_ONCE = 2  # busy seeds of one kind: a mistake about them is then soon mended
 _NO_GAIN = "the cores are full"

@@ -5,6 +5,7 @@ COPY cli cli
 COPY scheduler scheduler
 COPY predictor predictor
 COPY profiler profiler
+COPY chain chain
 RUN python3 -m venv /opt/rlsched
 RUN /opt/rlsched/bin/pip install --no-cache-dir -c constraints.txt .
 # XGBoost brings NCCL, which is for training on several GPUs and would be half of the image.

@@ -1,0 +1,75 @@
+import os
+import subprocess
+import tempfile
+from contextlib import ExitStack
+
+import pytest
+
+from rlsched.chain import Actor, Learner
+from tests.support.chain_peer import SECRET, command
+
+FOLDER = "RLSCHED_CHAIN_FOLDER"
+
+
+class Rig:
+    """Makes learners and actors, and ends them. A pod with a folder of its own shares no memory."""
+
+    def __init__(self, stack, path):
+        self.stack, self.path = stack, path
+        self.pod = self.new_pod() if path == "network" else ""
+
+    def new_pod(self):
+        return self.stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+
+    def learner(self, *address, pod="", **options):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv(FOLDER, pod)
+            return self.stack.enter_context(Learner(*address, secret=SECRET, **options))
+
+    def actor(self, address, pod=None):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv(FOLDER, self.pod if pod is None else pod)
+            actor = self.stack.enter_context(Actor(address, secret=SECRET, timeout_s=30))
+        assert pod is not None or actor.path == self.path
+        return actor
+
+    def pair(self, **options):
+        learner = self.learner(**options)
+        return learner, self.actor(learner.address)
+
+    def process(self, role, *args, pod=None, wrap=lambda *command: command):
+        pod = (self.pod if role == "actor" else "") if pod is None else pod
+        process = subprocess.Popen(
+            wrap(*command(role, *args)),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            env={**os.environ, FOLDER: pod, "OPENBLAS_NUM_THREADS": "1"},
+        )
+        self.stack.enter_context(process)
+        self.stack.callback(process.kill)
+        return process
+
+
+@pytest.fixture(autouse=True)
+def no_settings_of_the_users(monkeypatch):
+    for name in (FOLDER, "RLSCHED_CHAIN_SECRET"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(params=["memory", "network"])
+def rig(request):
+    with ExitStack() as stack:
+        yield Rig(stack, request.param)
+
+
+@pytest.fixture
+def local():
+    with ExitStack() as stack:
+        yield Rig(stack, "memory")
+
+
+@pytest.fixture
+def remote():
+    with ExitStack() as stack:
+        yield Rig(stack, "network")

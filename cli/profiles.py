@@ -82,6 +82,13 @@ def _show(profile: "JobProfile") -> None:
     if traffic := spec.traffic:
         rates = (traffic.rollout_bytes_per_s / 1e6, traffic.weight_bytes_per_s / 1e6)
         rows.append(("traffic", "{:.3g} MB/s of rollouts, {:.3g} MB/s of weights".format(*rates)))
+    for each in spec.chain or ():
+        waits = f"{each.rollout_wait_share:.0%} of the time for "
+        waits += f"room, {each.weight_wait_share:.0%} for weights" if each.role == "actor" else "rollouts"
+        rate = f"{each.rollouts_per_s:,.3g} rollouts/s, {each.rollout_bytes_per_s / 1e6:.3g} MB/s"
+        rows.append(
+            (f"{each.members} {each.role}s" if each.members > 1 else each.role, f"{rate}; waits {waits}")
+        )
     if gpu := spec.gpu:
         busy = "" if gpu.utilisation is None else f", busy {gpu.utilisation:.0%} of the time"
         rows.append(("GPU", f"{_size(gpu.memory_bytes)} on {gpu.model}{busy}"))

@@ -26,6 +26,8 @@ def thread_settings(environment: Mapping[str, str]) -> dict[str, str]:
 Cores = Annotated[float, Field(ge=0, le=1e6, strict=True)]
 Ratio = Annotated[float, Field(ge=0, le=100, strict=True)]
 Bytes = Annotated[int, Field(ge=0, le=10**18)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+Role = Literal["learner", "actor"]
 ProbeName = Literal["light", "heavy"]
 LABEL = r"^[A-Za-z0-9][A-Za-z0-9_./:+-]{0,79}$"
 Label = Annotated[str, Field(pattern=LABEL)]
@@ -65,7 +67,7 @@ class Io(ClosedSchema):
 class Gpu(ClosedSchema):
     model: str
     memory_bytes: Bytes
-    utilisation: Annotated[float, Field(ge=0, le=1, strict=True)] | None = None  # of the time, with a kernel
+    utilisation: Share | None = None  # of the time, with a kernel
     self_retention: Ratio | None = None  # beside a copy of itself
     batch: Count | None = None  # samples in one gradient step
 
@@ -75,6 +77,19 @@ class Traffic(ClosedSchema):
 
     rollout_bytes_per_s: Amount  # from actors to learners
     weight_bytes_per_s: Amount  # from learners to actors
+    same_weights: bool | None = None  # those are one copy, which every actor gets
+
+
+class ChainRole(ClosedSchema):
+    """What the job's actors or its learner counted on `rlsched.chain`. Rates are sums, and shares means."""
+
+    role: Role
+    members: Count
+    rollouts_per_s: Amount
+    rollout_bytes_per_s: Amount
+    weight_bytes_per_s: Amount
+    rollout_wait_share: Share  # of the time: a learner for rollouts, an actor for room in its queue
+    weight_wait_share: Share
 
 
 class Training(ClosedSchema):
@@ -146,6 +161,7 @@ class ProfileSpec(ClosedSchema):
     io: Io | None = None
     gpu: Gpu | None = None
     traffic: Traffic | None = None
+    chain: tuple[ChainRole, ...] | None = None
     training: Training | None = None
     software: dict[str, str] | None = None  # versions by name
     probes: tuple[Probe, ...] = ()

@@ -13,13 +13,13 @@ from .errors import InputError, JobError
 from .gpu import GpuWatch, fit_together
 from .host_threads import threads_follow_host
 from .job import Command, Job
-from .job_profile import JobProfile, profile_named
+from .job_profile import JobProfile, Role, profile_named
 from .machine import usable_cpus
 from .progress import OnProgress, Progress
 from .recording import NO_PROBES, Probing, Recorder, Recording
 from .schema import check_name
 from .summary import summarise
-from .traffic import Role, TrafficMeter
+from .traffic import TrafficMeter
 from .watched import JobFinished
 
 DEFAULT_DURATION_S = 60.0
@@ -80,7 +80,6 @@ def profile_command(
     """
     patience_s = check_times(duration_s, startup_timeout_s)
     check_name(command.name)
-    restart = restart and role is None
     progress, gpus, meter = Progress(on_progress, duration_s), GpuWatch(), role and TrafficMeter(role)
     with Job(command, on_wait=progress.tick) as job:
         probing = NO_PROBES if among_peers else Probing()
@@ -89,6 +88,7 @@ def profile_command(
             until_s = job.now_s() + among_peers * duration_s / 3
             while job.next_report(until_s):
                 pass
+    restart = restart and role is None and recording.traffic is None
     progress.enter("checking threads")
     recording.follows_host = threads_follow_host(command, recording, restart, progress.tick)
     gpu, has_cores = recording.gpu, 2 * recording.cores <= len(usable_cpus())

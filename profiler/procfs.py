@@ -17,11 +17,16 @@ def command_line(pid: int) -> list[str]:
 
 def open_files(pid: int) -> list[str]:
     """Paths, and such names as `socket:[1234]`."""
+    return [name for _, name in descriptors(pid)]
+
+
+def descriptors(pid: int) -> list[tuple[Path, str]]:
+    """Each one's link in /proc, and what that names."""
     targets = []
     with suppress(OSError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
             with suppress(OSError):
-                targets.append(str(link.readlink()))
+                targets.append((link, str(link.readlink())))
     return targets
 
 

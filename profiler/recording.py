@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from .chain_meters import ChainMeters, traffic_of
 from .counters import MemoryUse, Snapshot, Usage, busiest_environment, memory_use, take_snapshot
 from .description import settings_of, training_of
 from .errors import InputError, JobError
 from .gpu import GpuWatch
 from .growth import Growers, Reservations, read_reservations
-from .job_profile import Gpu, ProbeName, Traffic, Training
+from .job_profile import ChainRole, Gpu, ProbeName, Traffic, Training
 from .libraries import library_versions
 from .machine import usable_cpus
 from .pace import Pacer, Slice, mean_rate
@@ -72,6 +73,7 @@ class Recording:
     training: Training | None = None
     gpu: Gpu | None = None
     traffic: Traffic | None = None
+    chain: tuple[ChainRole, ...] = ()
     follows_host: bool | None = None
     never_learned: bool = False
     own_cpu_s: float = 0.0
@@ -125,7 +127,7 @@ class Recorder:
         self._patience_s = patience_s
         self._on_phase = on_phase
         self._probing = probing
-        self._traffic = traffic
+        self._traffic, self._chain = traffic, ChainMeters([])
         self._job = job
         self._pacer = Pacer(job, patience_s)
         self._recording = Recording(startup_s=self._pacer.mark.at_s)
@@ -151,7 +153,7 @@ class Recorder:
         except JobFinished:
             recording.finished_early = True
         except JobError:
-            if self._traffic is None or len(recording.solo) < 3:
+            if not (self._traffic or traffic_of(self._chain.roles())) or len(recording.solo) < 3:
                 raise
             recording.finished_early = True  # one role fails when its peers have gone
         if not recording.solo:
@@ -162,7 +164,10 @@ class Recorder:
         recording.training = training_of(self._job, self._settings)
         recording.never_learned = self._job.learning is False
         recording.gpu = self._gpus.gpu
-        recording.traffic = self._traffic.traffic() if self._traffic else None
+        recording.chain = self._chain.roles()
+        recording.traffic = traffic_of(recording.chain) or (
+            self._traffic.traffic() if self._traffic else None
+        )
         return recording
 
     def _settle(self) -> None:
@@ -179,6 +184,7 @@ class Recorder:
         recording.reservations = [self._read_reservations()]
         self._settings = settings_of(self._job)
         self._look_at_gpu()
+        self._chain = ChainMeters(process.pid for process in self._snapshot.processes)
         self._meter_traffic(None)
 
     def _read_reservations(self) -> Reservations:
@@ -190,6 +196,7 @@ class Recorder:
         self._gpu_due_s = self._job.now_s() + self._duration_s / 20
 
     def _meter_traffic(self, counted_s: float | None) -> None:
+        self._chain.read(counted_s)
         if self._traffic:
             self._traffic.read((process.pid for process in self._snapshot.processes), counted_s)
 

@@ -52,6 +52,7 @@ def summarise(
         ),
         gpu=recording.gpu,
         traffic=recording.traffic,
+        chain=recording.chain or None,
         training=recording.training,
         software=recording.software or None,
         probes=tuple(probe for name in get_args(ProbeName) if (probe := _probe(recording, name))),

@@ -5,12 +5,10 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from .job_profile import Traffic
+from .job_profile import Role, Traffic
 from .procfs import open_files
-
-Role = Literal["learner", "actor"]
 
 # From linux/sock_diag.h, inet_diag.h and tcp.h. `ss -i` asks the same, and needs no root either.
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _INFO = 4, 20, 0x301, 2

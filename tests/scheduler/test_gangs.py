@@ -182,6 +182,19 @@ def test_time_on_a_link_lowers_the_retention_and_may_not_take_it_below_the_floor
     assert "traffic above its floor of 0.7" in refused.reasons[0]
 
 
+@pytest.mark.parametrize(("same_weights", "retention"), [(False, 0.8), (True, 0.6667)])
+def test_a_learners_weights_are_for_all_its_actors_unless_they_are_one_copy(same_weights, retention):
+    talker = profile("j", like="waiting")
+    talker["spec"]["traffic"] = {
+        "rolloutBytesPerS": 0,
+        "weightBytesPerS": GBIT / 2,
+        "sameWeights": same_weights,
+    }
+    members = [in_gang(pod("learner", "j", cpu=1), "j", 3, "learner")]
+    members += [in_gang(pod(name, cpu=1), "j", 3, "actor") for name in "ab"]
+    assert place(talker, *members, at("a1x", 1), at("b1x", 1), at("c1x", 1))[0].retention == retention
+
+
 def test_traffic_with_no_roles_is_said_not_to_count():
     talker, *members = job("j", 1, 1)
     del members[0]["metadata"]["labels"]["rlsched.io/role"]

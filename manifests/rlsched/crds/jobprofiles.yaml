@@ -87,6 +87,21 @@ spec:
                 properties:
                   rolloutBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18, description: From actors to learners.}
                   weightBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18, description: From learners to actors.}
+                  sameWeights: {type: boolean, description: "The weights' bytes are those of one copy, which every actor gets."}
+              chain:
+                description: What the job's actors or its learner counted on rlsched.chain. Rates are sums, and shares means.
+                type: array
+                items:
+                  type: object
+                  required: [role, members, rolloutsPerS, rolloutBytesPerS, weightBytesPerS, rolloutWaitShare, weightWaitShare]
+                  properties:
+                    role: {type: string, enum: [learner, actor]}
+                    members: {type: integer, minimum: 1, maximum: 1000000}
+                    rolloutsPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+                    rolloutBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+                    weightBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18}
+                    rolloutWaitShare: {type: number, minimum: 0, maximum: 1, description: "Of the time: a learner for rollouts, an actor for room in its queue."}
+                    weightWaitShare: {type: number, minimum: 0, maximum: 1}
               training:
                 description: What the job's framework says of it.
                 type: object

@@ -1,0 +1,44 @@
+# One learner and four actors, as a gang. First make the secret that they share:
+#   kubectl create secret generic chain --from-literal=secret="$(openssl rand -hex 32)"
+apiVersion: v1
+kind: Service
+metadata: {name: impala-learner}
+spec:
+  clusterIP: None
+  selector: {rlsched.io/gang: impala, rlsched.io/role: learner}
+  ports: [{port: 7700}]
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: impala-learner}
+spec:
+  template:
+    metadata:
+      labels: {rlsched.io/gang: impala, rlsched.io/gang-size: "5", rlsched.io/role: learner}
+    spec:
+      schedulerName: rlsched
+      restartPolicy: OnFailure
+      containers:
+      - name: learner
+        image: my-rl-image
+        command: [python, examples/chain/impala.py, learner, --address, "0.0.0.0:7700", --actors, "4"]
+        env: [{name: RLSCHED_CHAIN_SECRET, valueFrom: {secretKeyRef: {name: chain, key: secret}}}]
+        resources: {requests: {cpu: 500m, memory: 512Mi}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: impala-actor}
+spec:
+  parallelism: 4
+  template:
+    metadata:
+      labels: {rlsched.io/gang: impala, rlsched.io/gang-size: "5", rlsched.io/role: actor}
+    spec:
+      schedulerName: rlsched
+      restartPolicy: OnFailure
+      containers:
+      - name: actor
+        image: my-rl-image
+        command: [python, examples/chain/impala.py, actor, --address, "impala-learner:7700"]
+        env: [{name: RLSCHED_CHAIN_SECRET, valueFrom: {secretKeyRef: {name: chain, key: secret}}}]
+        resources: {requests: {cpu: 500m, memory: 512Mi}}

@@ -22,6 +22,7 @@ def test_profile_reads_a_roles_traffic_and_waits_with_no_set_up(local):
     assert (0.7 < role.rollout_wait_share <= 1, role.weight_wait_share) == (True, 0)
 
 
+@pytest.mark.long
 def test_a_whole_job_has_both_roles_and_no_traffic_with_others(tmp_path):
     address = f"127.0.0.1:{free_port()}"
     actor, learner = " ".join(command("actor", address)[1:]), " ".join(command("learner", address)[1:])

@@ -84,6 +84,7 @@ def test_profiled_jobs_are_packed_by_their_use_and_spinning_threads_avoid_busy_o
 
 
 @needs_two_cpus
+@pytest.mark.long
 def test_one_profile_serves_all_seeds_and_lets_light_ones_pack(tmp_path):
     lines = [f"SEED={seed} {shlex.join(toy('--end-after', 5))}" for seed in range(6)]
     jobs = run(sweep(*lines, tmp_path=tmp_path))
@@ -92,7 +93,9 @@ def test_one_profile_serves_all_seeds_and_lets_light_ones_pack(tmp_path):
     assert all(each["observed_retention"] == pytest.approx(1, abs=0.25) for each in jobs.values())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL]
+)
 def test_a_stop_leaves_nothing_running_and_a_rerun_skips_what_finished(tmp_path, number):
     slow = f"test -e go || {shlex.join(toy('--tag', tmp_path))}"
     path = sweep("echo once >> count", slow, tmp_path=tmp_path)
@@ -107,6 +110,7 @@ def test_a_stop_leaves_nothing_running_and_a_rerun_skips_what_finished(tmp_path,
     assert (tmp_path / "count").read_text() == "once\n"
 
 
+@pytest.mark.long
 def test_again_runs_everything_and_a_failed_job_is_always_rerun(tmp_path):
     path = sweep("echo a >> good", "echo a >> bad; false", tmp_path=tmp_path)
     for flags in ((), (), ("--again",)):
@@ -115,6 +119,7 @@ def test_again_runs_everything_and_a_failed_job_is_always_rerun(tmp_path):
 
 
 @needs_two_cpus
+@pytest.mark.long
 def test_threads_are_set_only_on_request(tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     path = sweep(*(f'echo "{index} [$OMP_NUM_THREADS]"' for index in range(3)), tmp_path=tmp_path)
@@ -122,6 +127,7 @@ def test_threads_are_set_only_on_request(tmp_path, monkeypatch):
         assert (tmp_path / run(path, *flags)["line-1"]["log"]).read_text() == expected
 
 
+@pytest.mark.long
 def test_an_indexed_job_runs_each_completion_within_its_parallelism(tmp_path):
     template = job("seeds", ["sh", "-c", "echo $JOB_COMPLETION_INDEX; sleep 0.2"])
     body = workload("Job", "seeds", template, completions=3, parallelism=1, completionMode="Indexed")
@@ -130,6 +136,7 @@ def test_an_indexed_job_runs_each_completion_within_its_parallelism(tmp_path):
     assert most_at_once(jobs) == 1
 
 
+@pytest.mark.long
 def test_a_jobs_deadline_counts_from_its_first_pod(tmp_path):
     template = job("slow", ["sleep", "1.4"])
     body = workload("Job", "slow", template, completions=3, parallelism=1, activeDeadlineSeconds=2)
@@ -137,6 +144,7 @@ def test_a_jobs_deadline_counts_from_its_first_pod(tmp_path):
     assert [each["state"] for each in jobs] == ["done", "hung", "failed"]
 
 
+@pytest.mark.long
 def test_a_gang_is_run_again_unless_all_of_it_succeeded(tmp_path):
     members = [job("a", ["true"]), job("b", ["test", "-e", "ok"])]
     for each in members:
@@ -155,11 +163,13 @@ def test_a_line_is_read_as_bash_reads_it_and_a_flood_does_not_hide_the_last_word
 
 
 @needs_two_cpus
+@pytest.mark.long
 def test_seeds_that_are_quiet_at_first_do_not_all_start(tmp_path):
     jobs = run(sweep(*(f"SEED={seed} sleep 2.5" for seed in range(8)), tmp_path=tmp_path)).values()
     assert sum(each["started_s"] < 2.4 for each in jobs) <= 4
 
 
+@pytest.mark.long
 def test_jobs_wait_for_open_files_and_none_starts_after_a_stop(tmp_path):
     path = sweep(*(job(f"j{at}", ["sleep", "0.5"], "waiting") for at in range(3)), tmp_path=tmp_path)
     done = rlsched("-c", f'ulimit -n 32; exec "$0" run -f {path} --json', RLSCHED, program="sh")
@@ -170,6 +180,7 @@ def test_jobs_wait_for_open_files_and_none_starts_after_a_stop(tmp_path):
     assert sum(each["started_s"] is not None for each in json.loads(done.stdout)["jobs"]) <= 2
 
 
+@pytest.mark.long
 def test_a_terminal_gets_a_live_table(tmp_path):
     path, (ours, theirs), shown = sweep(toy("--end-after", 4), tmp_path=tmp_path), pty.openpty(), b""
     command = [RLSCHED, "run", "-f", path, "--steps-regex", STEPS]

@@ -141,6 +141,7 @@ def test_04_we_count_requests_as_kube_scheduler_does(cluster, service):
         assert eventually(lambda name=f"p{millicores}": cluster.node_of(name)) == f"exact-{millicores}"
 
 
+@pytest.mark.long
 def test_05_room_returns_after_a_watch_whose_history_is_gone(cluster, service):
     cluster.create(gpu_node("a", replicas=4), gpu_pod("gone", "8Gi", on="a"), gpu_pod("again", "8Gi", on="a"))
     service.wait_for(nodes=1, pods=2)
@@ -211,6 +212,7 @@ def test_09_a_node_that_loses_gpus_takes_no_more_gpu_pods(cluster, service, left
     assert set(settled(cluster, 4, "nvidia.com/gpu")) == {"x", "y", "cpu", "later"}
 
 
+@pytest.mark.long
 def test_10_readings_expire_and_silence_is_not_taken_for_idleness(cluster, service):
     cluster.create(*profiles(), node("a-silent"), node("b-loaded"), node("c-idle"))
     cluster.create(node_load("b-loaded", 1.9), node_load("c-idle", 0))
@@ -254,6 +256,7 @@ def test_12_our_choice_stands_against_emptier_nodes_that_have_the_image(cluster,
     assert eventually(lambda: cluster.node_of("new")) == "fuller"
 
 
+@pytest.mark.long
 def test_13_a_rejected_pod_is_woken_by_a_change_that_only_we_can_see_and_not_before(cluster, service):
     cluster.create(*profiles(), node("a"), pod("resident", "busy", on="a"))
     service.wait_for(nodes=1, pods=1, profiles=4)
@@ -368,6 +371,7 @@ def test_17_a_gang_whose_third_bind_fails_is_reported_and_keeps_its_room(cluster
     eventually(lambda: cluster.node_of("g2"))
 
 
+@pytest.mark.long
 def test_18_small_pods_pass_a_blocked_gang_until_it_has_waited_long_enough(cluster, service):
     cluster.create(gpu_node("a", 10), gpu_pod("resident", on="a"), *gang("g", 10))
     eventually(lambda: "does not fit whole" in cluster.why_pending("g9"))

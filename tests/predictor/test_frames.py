@@ -30,6 +30,7 @@ def test_the_frame_has_a_row_for_each_member_of_each_group():
     assert [*zip(last.job, last.retention, strict=True)] == [(m.job, m.retention) for m in groups[-1].members]
 
 
+@pytest.mark.long
 def test_it_beats_the_prior_in_a_pipeline_under_grouped_cross_validation(frame):
     pipeline = make_pipeline(FunctionTransformer(lambda X: X.drop(columns="retention")), RetentionRegressor())
     scoring = "neg_mean_absolute_error"
@@ -39,6 +40,7 @@ def test_it_beats_the_prior_in_a_pipeline_under_grouped_cross_validation(frame):
     assert -scores.mean() < 0.75 * (frame.prior - frame.retention).abs().mean()
 
 
+@pytest.mark.long
 def test_leaving_jobs_out_drops_their_groups_and_predicts_every_row(frame):
     folds = LeaveJobsOut(6)
     for trained, tested in folds.split(frame):

@@ -92,6 +92,7 @@ def corpus_of_pairs(path, jobs, retention):
     return path
 
 
+@pytest.mark.long
 def test_a_users_pairs_refine_the_gpu_model_and_travel_in_the_model_file(tmp_path):
     jobs = [on_gpu(0.5 + n / 100, f"job-{n}", model="NVIDIA H100") for n in range(6)]
     corpus = corpus_of_pairs(tmp_path / "c", jobs, retention=0.2)

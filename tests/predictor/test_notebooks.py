@@ -34,6 +34,7 @@ def test_the_sharing_notebook_draws_its_plots_from_measured_and_estimated_profil
     assert {"measured", "estimated"} <= set(outputs[0].data["text/plain"].split())
 
 
+@pytest.mark.long
 def test_the_training_notebook_reports_its_coverage_and_saves_a_model(execute, tmp_path):
     outputs = execute("training.ipynb")
     assert plots(outputs) == 2

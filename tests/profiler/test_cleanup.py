@@ -59,6 +59,7 @@ def test_a_signal_in_the_middle_of_a_probe_leaves_no_process_and_the_old_file(tm
 
 
 @pytest.mark.parametrize("number", SIGNALS[1:], ids=lambda number: number.name)
+@pytest.mark.long
 def test_a_signal_during_calibration_leaves_no_paused_job_and_no_cgroup(tmp_path, number):
     jobs = write(tmp_path / "jobs.yaml", pod("toy", containers=[{"command": toy("--tag", tmp_path)}]))
     command = [

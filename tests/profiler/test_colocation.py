@@ -11,6 +11,7 @@ from tests.support.processes import STEPS, tagged, toy
 BUSY = Command("busy", tuple(toy("--busy", "--report-every", 2)), STEPS)
 
 
+@pytest.mark.long
 def test_two_busy_jobs_on_one_core_keep_half_each_or_what_their_weights_give():
     cgroups = find_cpu_cgroups()
     with Bench(1, cgroups, patience_s=20) as bench:
@@ -35,6 +36,7 @@ def test_a_limit_slows_a_job_alone_too_so_it_costs_no_retention_and_leaves_room_
     assert lifted.solo_steps_per_s == pytest.approx(100, rel=0.25)
 
 
+@pytest.mark.long
 def test_a_result_names_the_libraries_of_the_jobs_and_not_those_of_rlsched():
     count = "import itertools, time\nfor n in itertools.count(): time.sleep(0.01); print(f'step={n}')"
     with_numpy = Command("numpy", (sys.executable, "-c", f"import numpy\n{count}"), STEPS)

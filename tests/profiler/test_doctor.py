@@ -149,6 +149,7 @@ def test_one_drop_when_learning_starts_is_not_slowing_down():
     assert doctor(q_job("--learning-starts", 150_000, "--batch", 256), duration=12) == {}
 
 
+@pytest.mark.long
 def test_stalls():
     evidence = only("stalls", doctor(q_job("--upload", 1), duration=9))["evidence"]
     assert "after step 8,000" in evidence

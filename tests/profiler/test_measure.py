@@ -43,10 +43,13 @@ def test_a_waiting_job_shrugs_off_pressure_and_its_memory_and_writes_are_seen(tm
     [
         pytest.param(("--startup", 4), 3, id="start-up longer than the duration"),
         pytest.param(("--fast-for", 1), 6, id="fast steps within the warm-up"),
-        pytest.param(("--fast-for", 4), 7, id="fast steps for most of the duration"),
-        pytest.param(("--report-every", 200), 4, id="a report every two seconds"),
+        pytest.param(("--fast-for", 4), 7, id="fast steps for most of the duration", marks=pytest.mark.long),
+        pytest.param(("--report-every", 200), 4, id="a report every two seconds", marks=pytest.mark.long),
         pytest.param(
-            ("--rate", 200, "--update", 100, 0.5), 12, id="half of the time in updates with no steps"
+            ("--rate", 200, "--update", 100, 0.5),
+            12,
+            id="half of the time in updates with no steps",
+            marks=pytest.mark.long,
         ),
     ],
 )
@@ -74,6 +77,7 @@ def test_a_flood_of_output_neither_slows_the_job_nor_costs_much():
     assert spec.measurement.profiler_cores < 0.05
 
 
+@pytest.mark.long
 def test_a_descendant_that_detached_is_still_measured(tmp_path):
     assert measure(toy("--orphan", "--tag", tmp_path), 3).cpu.cores > 0.7
 
@@ -105,6 +109,7 @@ def test_only_thread_settings_are_copied_from_the_environment():
     assert "hunter2" not in str(spec.to_dict())
 
 
+@pytest.mark.long
 def test_a_job_that_ends_early_is_profiled_from_what_it_ran():
     spec = measure(toy("--end-after", 5), 12)
     assert spec.steps_per_s == pytest.approx(100, rel=0.12)

@@ -255,6 +255,7 @@ def test_a_dumps_pods_stay_and_a_job_that_never_fits_is_reported(tmp_path):
     assert "job 0 (insufficient cpu, under spread)" in done.stderr
 
 
+@pytest.mark.long
 def test_a_job_that_one_policy_cannot_place_is_left_out_under_all_and_gpu_taints_are_tolerated(tmp_path):
     tainted = gpu_node("a", replicas=2) | {"spec": {"taints": [{"key": GPU, "effect": "NoSchedule"}]}}
     trace, cluster = tmp_path / "trace.csv", write(tmp_path / "cluster.yaml", tainted)

@@ -1,6 +1,6 @@
 """Project a job's peak memory from how it grows.
 
-A replay buffer made of arrays is reserved whole, and becomes resident only as it fills. So a private mapping
+A replay buffer made of arrays is reserved whole, and becomes resident only as it fills. So a mapping
 that keeps its size while more and more of it is touched shows how much is still to come, in any language.
 """
 
@@ -17,13 +17,19 @@ from .procfs import read_text
 _ANONYMOUS = re.compile(
     r"^([0-9a-f]+)-([0-9a-f]+) rw-p \S+ 00:00 0 *(?:\[anon:.*)?\n(?:.*\n){1,4}?Rss: +(\d+) kB", re.MULTILINE
 )
+# Python's and PyTorch's shared arrays. Other shared memory, such as Ray's store, is seldom used whole.
+_SHARED = re.compile(
+    r"^([0-9a-f]+)-([0-9a-f]+) rw-s \S+ \S+ (\d+) +/dev/shm/(?:psm_|pym-|torch_).*\n"
+    r"(?:.*\n){1,4}?Rss: +(\d+) kB",
+    re.MULTILINE,
+)
 _SMALLEST_BYTES = 4 * 2**20
 _FEW_PROCESSES = 4
 _MINOR_GROWTH_KIB = 1024  # since the first report; a process that grew less counts only if none grew more
 # Growth that goes nowhere in particular and is slower than this is taken for noise.
 _LEAST_BYTES_PER_S = 20_000
 
-Reservations = dict[tuple[int, int, int], int]  # resident bytes, by process, start and end
+Reservations = dict[tuple[int, int, int], int]  # resident bytes, by process or minus inode, start and end
 
 
 class Growers:
@@ -46,9 +52,14 @@ def _anonymous_kib(pid: int) -> int:
 
 
 def read_reservations(processes: Iterable[psutil.Process]) -> Reservations:
-    found = {}
+    found: Reservations = {}
     for process in processes:
-        for start, end, resident_kib in _ANONYMOUS.findall(read_text(process.pid, "smaps")):
+        smaps = read_text(process.pid, "smaps")
+        for start, end, inode, resident_kib in _SHARED.findall(smaps) if " /dev/shm/" in smaps else ():
+            if (size := int(end, 16) - int(start, 16)) >= _SMALLEST_BYTES:
+                key = -int(inode), 0, size  # once, however many processes map it
+                found[key] = max(found.get(key, 0), 1024 * int(resident_kib))
+        for start, end, resident_kib in _ANONYMOUS.findall(smaps):
             if (last := int(end, 16)) - (first := int(start, 16)) >= _SMALLEST_BYTES:
                 found[process.pid, first, last] = 1024 * int(resident_kib)
     return found

@@ -24,6 +24,8 @@ def memory_growth(seen: Examination) -> Finding | None:
     in_buffer = filling(seen.reservations)[0]
     if in_buffer and in_buffer < gained / 2:  # most of it is somewhere else
         to_come = None
+    elif in_buffer and to_come is None:  # it has just become full
+        to_come = 0
     limit = min(seen.memory_limit_bytes or seen.machine.memory_bytes, seen.machine.memory_bytes)
     whose = "its limit" if limit == seen.memory_limit_bytes else "the machine's memory"
     left_s = max(0, limit - now_bytes) / rate

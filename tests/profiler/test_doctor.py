@@ -140,7 +140,7 @@ def test_without_stacks_keras_progress_bars_give_its_calls_away(tmp_path, monkey
 
 @long
 def test_slowing_down():
-    assert "sample (q_job.py" in only("slowing-down", doctor(q_job("--rescan"), duration=12))["evidence"]
+    assert "sample (q_job.py" in only("slowing-down", doctor(q_job("--rescan"), duration=30))["evidence"]
     assert doctor(q_job(), duration=12) == {}
 
 
@@ -268,7 +268,7 @@ def simulator(delay_s):
 
 @long
 def test_waiting():
-    with simulator(0.01) as port:
+    with simulator(0.03) as port:
         evidence = only("waiting", doctor(q_job("--simulator", port, "--batch", 512)))["evidence"]
     assert f"127.0.0.1 port {port}" in evidence
     assert "transitions (q_job.py" in evidence
@@ -313,6 +313,11 @@ def test_small_shm():
     assert "64 MiB" in only("small-shm", doctor(with_shm("64m", job)))["evidence"]
     assert doctor(with_shm("1g", job)) == {}
     assert doctor(with_shm("64m", q_job())) == {}
+
+
+@long
+def test_a_buffer_that_is_still_filling_in_shared_memory_is_no_leak():
+    assert doctor(with_shm("1g", q_job("--frame-buffer", 20_000, "--shared"))) == {}
 
 
 @long

@@ -38,7 +38,7 @@ def talk_of(members: Sequence[Pod], cluster: Cluster) -> dict[Identity, Talk]:
         return {}
     rates = {pod: np.array([t.rollout_bytes_per_s, t.weight_bytes_per_s]) for pod, t in traffic.items()}
     share = np.zeros(2)
-    for pod in rates.keys() & learners:
+    for pod in (pod for pod in learners if pod in rates):
         share += rates[pod] / [len(actors), 1 if traffic[pod].same_weights else len(actors)]
     talks = {pod: Talk(*(rates.get(pod, share) / len(learners)).tolist()) for pod in actors}
     return {pod: talk for pod, talk in talks.items() if any(talk)}

@@ -15,6 +15,7 @@ from rlsched.profiler.gpu import fit_together, read_devices
 from rlsched.profiler.job import Command
 from rlsched.profiler.machine import describe_machine
 from rlsched.profiler.measure import DEFAULT_DURATION_S, default_patience_s, profile_command
+from rlsched.profiler.schema import rounded
 
 from .corpus import Corpus, CorpusWriter, Group, JobRecord, Member, extend_corpus
 from .plan import Seat, plan_gpu_pairs, plan_trials
@@ -95,7 +96,7 @@ def _as_group(entrants: Sequence[Entrant], result: Result, cpus: int, isolation:
                 request_cores=entrant.request_cores,
                 limit_cores=entrant.limit_cores,
                 retention=round(outcome.retention, 4),
-                solo_steps_per_s=float(f"{outcome.solo_steps_per_s:.4g}"),
+                solo_steps_per_s=rounded(outcome.solo_steps_per_s),
             )
             for entrant, outcome in zip(entrants, result.outcomes, strict=True)
         ),

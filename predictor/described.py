@@ -10,7 +10,7 @@ from rlsched.profiler.errors import InputError
 from rlsched.profiler.files import StrPath
 from rlsched.profiler.job_profile import Estimation, JobProfile, Training
 from rlsched.profiler.logs.runs import Described, describe_jobs
-from rlsched.profiler.schema import as_name
+from rlsched.profiler.schema import as_name, rounded
 
 from .config import Algorithm
 from .estimation import estimate_profile
@@ -100,7 +100,7 @@ def _estimate(job: Described, name: str, given: dict[str, Any]) -> JobProfile:
     if job.rates:
         rate, ordered = statistics.fmean(job.rates), sorted(job.rates)
         low, rate, high = (
-            float(f"{min(1e18, max(1e-9, each)):.4g}")
+            rounded(min(1e18, max(1e-9, each)))
             for each in (min(rate, ordered[1]), rate, max(rate, ordered[-2]))
         )
         update["steps_per_s"] = rate

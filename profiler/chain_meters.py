@@ -12,6 +12,7 @@ from typing import NamedTuple, get_args
 
 from .job_profile import ChainRole, Role, Traffic
 from .procfs import descriptors
+from .schema import rounded
 
 _NAME = "/memfd:rlsched-chain-meter"
 _HEADER_BYTES = 512
@@ -49,7 +50,7 @@ class ChainMeters:
 
     def roles(self) -> tuple[ChainRole, ...]:
         def rate(role: Role, name: str, over: int = 1, most: float = 1e18) -> float:
-            return min(most, float(f"{self._sums[role][name] / self._seconds / over:.4g}"))
+            return min(most, rounded(self._sums[role][name] / self._seconds / over))
 
         return tuple(
             ChainRole(

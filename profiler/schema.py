@@ -18,6 +18,10 @@ Count = Annotated[int, Field(ge=1, le=1_000_000)]
 _NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-.")
 
 
+def rounded(value: float) -> float:
+    return float(f"{value:.4g}")
+
+
 def check_name(name: str) -> str:
     """Kubernetes' rule for the names of objects."""
     parts_are_sound = all(part and part == part.strip("-") for part in name.split("."))

@@ -22,6 +22,7 @@ from .machine import describe_machine
 from .pace import mean_rate, retention
 from .pressure import stressor_count
 from .recording import Recording, typical_peak
+from .schema import rounded
 
 
 def summarise(
@@ -31,12 +32,12 @@ def summarise(
     solo_s = sum(usage.duration_s for usage in usages)
     threads = [thread for usage in usages for thread in usage.threads.values()]
     return ProfileSpec(
-        steps_per_s=_rounded(recording.rate),
+        steps_per_s=rounded(recording.rate),
         cpu=Cpu(
-            cores=_rounded(recording.cores),
-            queue_wait_cores=_rounded(sum(t.wait_s for t in threads) / solo_s),
-            voluntary_switches_per_s=_rounded(sum(t.voluntary_switches for t in threads) / solo_s),
-            involuntary_switches_per_s=_rounded(sum(t.involuntary_switches for t in threads) / solo_s),
+            cores=rounded(recording.cores),
+            queue_wait_cores=rounded(sum(t.wait_s for t in threads) / solo_s),
+            voluntary_switches_per_s=rounded(sum(t.voluntary_switches for t in threads) / solo_s),
+            involuntary_switches_per_s=rounded(sum(t.involuntary_switches for t in threads) / solo_s),
         ),
         threads=Threads(
             busy=typical_peak([sum(usage.busy_threads()) for usage in usages]),
@@ -47,8 +48,8 @@ def summarise(
         ),
         memory=_memory(recording),
         io=Io(
-            read_bytes_per_s=_rounded(sum(usage.read_bytes for usage in usages) / solo_s),
-            write_bytes_per_s=_rounded(sum(usage.write_bytes for usage in usages) / solo_s),
+            read_bytes_per_s=rounded(sum(usage.read_bytes for usage in usages) / solo_s),
+            write_bytes_per_s=rounded(sum(usage.write_bytes for usage in usages) / solo_s),
         ),
         gpu=recording.gpu,
         traffic=recording.traffic,
@@ -60,11 +61,11 @@ def summarise(
         measurement=Measurement(
             taken_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
             rlsched_version=version("rlsched"),
-            startup_s=_rounded(recording.startup_s),
-            warmup_s=_rounded(max(0.0, recording.steady_from_s - recording.startup_s)),
-            solo_s=_rounded(solo_s),
-            rate_spread=_rounded(recording.rate_spread if rate_spread is None else rate_spread),
-            profiler_cores=_rounded(recording.own_cpu_s / recording.own_wall_s),
+            startup_s=rounded(recording.startup_s),
+            warmup_s=rounded(max(0.0, recording.steady_from_s - recording.startup_s)),
+            solo_s=rounded(solo_s),
+            rate_spread=rounded(recording.rate_spread if rate_spread is None else rate_spread),
+            profiler_cores=rounded(recording.own_cpu_s / recording.own_wall_s),
             warnings=tuple(warnings),
         ),
     )
@@ -83,9 +84,9 @@ def _probe(recording: Recording, name: ProbeName) -> Probe | None:
         name=name,
         cores=cores,
         stressors=stressor_count(name, cores),
-        retention=_rounded(min(2.0, retention([probe.slice for probe in taken], mean_rate(beside)))),
-        cpu_retention=_rounded(min(2.0, pressed_cores / recording.cores) if recording.cores else 1.0),
-        duration_s=_rounded(sum(probe.slice.shared_s for probe in taken)),
+        retention=rounded(min(2.0, retention([probe.slice for probe in taken], mean_rate(beside)))),
+        cpu_retention=rounded(min(2.0, pressed_cores / recording.cores) if recording.cores else 1.0),
+        duration_s=rounded(sum(probe.slice.shared_s for probe in taken)),
     )
 
 
@@ -95,10 +96,6 @@ def _memory(recording: Recording) -> Memory:
     to_come = bytes_to_come(recording.reservations, growth, recording.rate, recording.training)
     return Memory(
         peak_bytes=peak_bytes,
-        growth_bytes_per_s=_rounded(growth),
+        growth_bytes_per_s=rounded(growth),
         projected_peak_bytes=to_come and peak_bytes + to_come,
     )
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.4g}")

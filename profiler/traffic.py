@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .job_profile import Role, Traffic
 from .procfs import open_files
+from .schema import rounded
 
 # From linux/sock_diag.h, inet_diag.h and tcp.h. `ss -i` asks the same, and needs no root either.
 _NETLINK_SOCK_DIAG, _BY_FAMILY, _DUMP_REQUEST, _INFO = 4, 20, 0x301, 2
@@ -60,7 +61,7 @@ class TrafficMeter:
         """A learner receives rollouts and sends weights, and an actor does the reverse."""
         if self.problem or not self._seconds or not self._sent + self._received:
             return None
-        sent, received = (float(f"{size / self._seconds:.4g}") for size in (self._sent, self._received))
+        sent, received = (rounded(size / self._seconds) for size in (self._sent, self._received))
         rollouts, weights = (received, sent) if self._role == "learner" else (sent, received)
         return Traffic(rollout_bytes_per_s=rollouts, weight_bytes_per_s=weights)
 

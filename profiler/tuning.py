@@ -15,6 +15,7 @@ from .machine import usable_cpus
 from .measure import check_times
 from .progress import OnProgress, Progress
 from .recording import Probing, Recorder, Recording
+from .schema import rounded
 from .summary import summarise
 
 COUNT_VARIABLES = (*sorted(THREAD_COUNT_VARIABLES, reverse=True), "OPENBLAS_NUM_THREADS")
@@ -159,7 +160,7 @@ def _trial(env: Mapping[str, str], recording: Recording) -> Trial:
         busy_threads=spec.threads.busy,
         cpu_cores=spec.cpu.cores,
         alone_steps_per_s=spec.steps_per_s,
-        pressed_steps_per_s=float(f"{retention * spec.steps_per_s:.4g}"),
+        pressed_steps_per_s=rounded(retention * spec.steps_per_s),
         pressed_is_bound=resolution > probe.retention,
         pressed_on_cores=probe.cores,
         memory=spec.memory,

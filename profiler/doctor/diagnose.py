@@ -14,6 +14,7 @@ from ..measure import check_times
 from ..pace import Pacer, retention
 from ..pressure import press, stressor_count
 from ..progress import OnProgress, Progress
+from ..schema import rounded
 from ..watched import JobFinished, Watched
 from . import call_checks, cpu_checks, pace_checks, resource_checks, worker_checks
 from .examination import Examination, Pressed
@@ -80,7 +81,7 @@ def conclude(seen: Examination, earlier: JobProfile | None = None) -> Diagnosis:
         unknown.append("It reported too rarely to show whether it slows down. Raise --duration.")
     if earlier and not earlier.spec.software:
         unknown.append(f"The profile {earlier.name} has no versions to compare.")
-    rate = seen.rate and float(f"{seen.rate:.4g}")
+    rate = seen.rate and rounded(seen.rate)
     return Diagnosis(findings, rate, round(seen.cores, 2), unknown)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rlsched.predictor.mix import threads_set_by
 from rlsched.predictor.observations import MAX_MEMBERS, Member, Observation
+from rlsched.profiler.schema import rounded
 from rlsched.profiler.steps import Report
 
 from .pod_logs import PodLog
@@ -112,7 +113,7 @@ def _summarise(stretch: _Stretch) -> Observation | None:
                 limit_cores=min(pod.limit_cores or 0, 1e6) or None,
                 threads=threads_set_by(pod.thread_environment),
                 cpu_cores=round(cores, 3),
-                steps_per_s=None if rate is None else float(f"{min(rate, 1e18):.4g}"),
+                steps_per_s=None if rate is None else rounded(min(rate, 1e18)),
                 predicted_retention=resident.predicted_retention,
             )
             members.append(member)

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from rlsched.predictor.mix import Traits
 from rlsched.predictor.observed import Profiled
 from rlsched.profiler.job_profile import JobProfile, Traffic
+from rlsched.profiler.job_profile import Role as Role
 
 # As kube-scheduler counts them: `cpu` in thousandths of a core, everything else in whole units.
 Resources = Mapping[str, int]
 Identity = tuple[str, str, str]  # namespace, name and UID: a pod made again under its old name is another pod
 Named = tuple[str, str]  # the namespace and name of a profile or a gang
 Rank = tuple[int, float]  # the greater goes first
-Role = Literal["learner", "actor"]
 
 GPU, SHARED_GPU = "nvidia.com/gpu", "nvidia.com/gpu.shared"
 HOSTNAME = "kubernetes.io/hostname"

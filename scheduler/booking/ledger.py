@@ -136,8 +136,11 @@ class Ledger:
             self._waiters.unpark(identity)
             self._wait(pod, confirmed=False)
             decision = self._gangs.filter(pod.gang, pod, offered) if pod.gang else self._hold(pod, offered)
+            self._waiters.refused_early.pop(identity, None)
             if not decision.options:
                 self._waiters.park(identity)
+                if (unseen := set(offered).difference(self._cluster.nodes)) or not decision.rejections:
+                    self._waiters.refused_early[identity] = unseen
             if cause := self._cluster.why_no_profile(pod):
                 self.notices.once(Notice(identity, "ProfileNotFound", cause))
             for note in pod.notes:
@@ -302,13 +305,19 @@ class Ledger:
         return renewed
 
     def _look_again(self, pod: Pod, changed: list[str] | None) -> None:
-        self._waiters.park(pod.identity)
+        """A pod is woken if it would pass, or once to replace an early refusal with the real cause."""
+        identity, decision = pod.identity, None
+        self._waiters.park(identity)
         if pod.gang:
-            if not self._holds.get(pod.identity):
-                self._gangs.plan(pod.gang)
+            if not self._holds.get(identity):
+                decision = self._gangs.plan(pod.gang).decisions.get(identity)
             self._gangs.wake_held(pod.gang)
-        elif changed != [] and decide(pod, self._cluster, self._foresight, changed).options:
-            self._waiters.wake(pod.identity)
+        elif changed != []:
+            decision = decide(pod, self._cluster, self._foresight, changed)
+        unseen = self._waiters.refused_early.get(identity)
+        is_misinformed = unseen is not None and unseen <= self._cluster.nodes.keys()
+        if decision and (decision.options or (decision.rejections and is_misinformed)):
+            self._waiters.wake(identity)
 
     def _wait(self, pod: Pod, *, confirmed: bool) -> None:
         earlier, hold = self._waiters.pods.get(pod.identity), self._holds.get(pod.identity)

@@ -26,6 +26,8 @@ class Waiters:
         self.gangs: dict[Named, dict[Identity, None]] = {}
         self.offered: dict[Identity, frozenset[str]] = {}  # for gang members that cannot have every node
         self.nominated: dict[Identity, Pod] = {}
+        # Refused before their gang was complete, or before we had seen these nodes.
+        self.refused_early: dict[Identity, set[str]] = {}
         self.to_wake: deque[Identity] = deque()
         self._unconfirmed: dict[Identity, float] = {}  # seen in a filter call, but not yet by the watch
         self._parked: dict[Identity, Parked] = {}  # in the order of their epochs
@@ -52,7 +54,7 @@ class Waiters:
     def remove(self, identity: Identity) -> None:
         if pod := self.pods.pop(identity, None):
             self._leave_gang(pod)
-        for kept in (self.offered, self.nominated, self._unconfirmed, self._parked):
+        for kept in (self.offered, self.nominated, self.refused_early, self._unconfirmed, self._parked):
             kept.pop(identity, None)
 
     def never_confirmed(self) -> list[Identity]:

@@ -346,7 +346,10 @@ def test_16_of_two_interleaved_gangs_one_runs_whole_and_then_the_other(cluster, 
 
 
 def test_17_a_gang_with_too_little_room_binds_nothing(cluster, service):
-    cluster.create(gpu_node("a", 3), *gang("g", 4))
+    first, *others = gang("g", 4)
+    cluster.create(gpu_node("a", 3), first)
+    settled(cluster, 0, "waits for all 4")
+    cluster.create(*others)
     settled(cluster, 0, "does not fit whole: insufficient nvidia.com/gpu")
     assert service.gauge("holds") == 0
 

@@ -93,6 +93,28 @@ def test_a_gated_member_keeps_its_gang_waiting_until_the_gate_is_lifted(world):
     assert world.wait(2) == ["g0"]
 
 
+def test_members_that_came_early_are_woken_once_to_learn_why_their_gang_does_not_fit(world):
+    first = world.add("g0", 3, gang_name="g", gang_size=3)
+    assert "waits for all 3" in world.ledger.filter(first, world.nodes)[0].obstacle
+    world.add("g1", 3, gang_name="g", gang_size=3)
+    assert world.wait(2) == []
+    world.add("g2", 3, gang_name="g", gang_size=3)
+    assert world.wait(2) == ["g0"]
+    assert "does not fit whole" in world.ledger.filter(first, world.nodes)[0].obstacle
+    world.delete(world.add("stranger", 1, node_name="a"))
+    assert world.wait(2) == []
+
+
+@pytest.mark.parametrize("fields", [{}, {"gang_name": "g", "gang_size": 1}])
+def test_a_pod_that_was_offered_an_unseen_node_is_woken_once_that_is_seen(world, fields):
+    large = world.add("large", 5, **fields)
+    assert world.filter(large, ["a", "b", "c"]) == []
+    world.delete(world.add("stranger", 1, node_name="a"))
+    assert world.wait(2) == []
+    world.ledger.set_node("c", Node("c", 4, {"cpu": 4000, "pods": 110}, {}))
+    assert world.wait(2) == ["large"]
+
+
 def test_a_member_that_succeeded_still_counts_for_a_replacement(world):
     members = world.gang("g", 3, 1)
     nodes = list(map(world.run, members))

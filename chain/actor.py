@@ -1,6 +1,5 @@
 """The end that sends rollouts and fetches weights."""
 
-import atexit
 import socket
 import threading
 from collections.abc import Mapping
@@ -10,15 +9,17 @@ from typing import Any, Literal, NoReturn, Self
 
 import zmq
 
+from .compression import share_left
 from .deadline import Deadline
-from .errors import ChainError
-from .forks import in_children
+from .errors import ChainError, whole
+from .exits import at_exit
+from .forks import drop_tcp_sockets, in_children
 from .joining import join
 from .lane import Sender
 from .layout import Tree, flatten, unpack
 from .loop import Loop
 from .meeting import Place
-from .meter import ROLLOUT_BYTES, ROLLOUTS, WEIGHT_WAIT_S, Meter
+from .meter import COMPRESSED_ROLLOUT_BYTES, ROLLOUT_BYTES, ROLLOUTS, WEIGHT_WAIT_S, Meter
 from .relay import Relay
 from .trust import Key
 from .uplink import Standing, Uplink
@@ -29,7 +30,7 @@ _VERDICT_S = 5.0  # for the network to tell why a lane has closed
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Weights:
-    """One whole version. Later ones do not change it, and changes to it reach nobody else."""
+    """One whole version. Later ones do not change it, and changes to it reach no other actor."""
 
     data: Tree
     version: int
@@ -45,17 +46,19 @@ class Actor:
     def __init__(
         self, address: str, *, secret: str | bytes | None = None, timeout_s: float | None = 300
     ) -> None:
-        key, self._meter, self._standing = Key(secret), Meter("actor"), Standing()
+        key, self._standing = Key(secret), Standing()
         self._sending, self._fetching = threading.RLock(), threading.RLock()
         self._weights: Weights | None = None
         self._lane: socket.socket | None = None
         self._is_closed = False
+        self._share_left, self._sample_at = 1.0, 0.0
         self._loop = loop = Loop(self._standing.conclude)
         try:
             context: zmq.Context[Socket] = zmq.Context()
             loop.cleanup.callback(context.term)
             joined = join(context, address, key, timeout_s)
             self._number, self._terms = number, terms = joined.number, joined.terms
+            self._learner, self._meter = joined.learner, Meter("actor", terms.queue_size)
             self._uplink = uplink = Uplink(joined, loop, self._standing, self._meter)
             with suppress(OSError):  # the network will do
                 self._lane = Place(terms.session, "rollouts", key).visit(number)
@@ -67,9 +70,10 @@ class Actor:
         except BaseException:
             loop.stop()
             raise
+        self._skip_at_exit = at_exit(self.close)
+        loop.cleanup.callback(self._skip_at_exit)  # so that an actor whose learner has gone can be freed
         loop.start()
         in_children(self, Actor._let_go)
-        atexit.register(self.close)
 
     @property
     def number(self) -> int:
@@ -92,28 +96,38 @@ class Actor:
         if self._standing.end:
             self._standing.check()
         fetched = self._weights.version if self._weights else 0
-        if version is not None and not (hasattr(version, "__index__") and 0 <= version <= fetched):
-            raise ChainError(f"version must be from 0 to that of the last fetch, {fetched}, not {version!r}")
+        version = fetched if version is None else whole("version", version, 0, fetched)
         layout, arrays = flatten(rollout, self._terms.max_message_bytes)
-        with self._sending:
-            try:
-                self._sender.send(layout, arrays, fetched if version is None else version, timeout_s)
-            except TimeoutError:
-                raise
-            except OSError:
+        if not self._sending.acquire(blocking=False):
+            (deadline := Deadline(timeout_s, "the learner made no room")).acquire(self._sending)
+            timeout_s = timeout_s and deadline.left_s
+        try:
+            self._sender.send(layout, arrays, version, timeout_s)
+        except BaseException as error:
+            was_waiting, self._sender.is_waiting = self._sender.is_waiting, False
+            if isinstance(error, OSError) and not isinstance(error, TimeoutError):
                 self._explain_closed_lane()
+            if not (was_waiting or isinstance(error, ChainError)):
+                self._standing.conclude(ChainError("a send was interrupted midway: make a new Actor"))
+            raise
+        else:
             counts = self._meter.counts
+            if counts[ROLLOUTS] >= self._sample_at:  # ever more seldom
+                self._share_left, self._sample_at = share_left(arrays, layout.size), 4 * counts[ROLLOUTS] + 1
             counts[ROLLOUTS] += 1
             counts[ROLLOUT_BYTES] += layout.size
+            counts[COMPRESSED_ROLLOUT_BYTES] += self._share_left * layout.size
+        finally:
+            self._sending.release()
 
     def fetch(self, *, newer_than: int = 0, timeout_s: float | None = None) -> Weights:
         """The newest weights that have arrived. It waits only until their version is above `newer_than`."""
-        relay = self._relay
+        relay, newer_than = self._relay, max(0, whole("newer_than", newer_than, -1))
         self._standing.check()
-        if relay.version <= max(0, newer_than):
+        if relay.version <= newer_than:
             deadline = Deadline(timeout_s, f"no weights newer than version {newer_than} came")
             try:
-                self._standing.wait(lambda: relay.version > max(0, newer_than), deadline)
+                self._standing.wait(lambda: relay.version > newer_than, deadline)
             finally:
                 self._meter.counts[WEIGHT_WAIT_S] += deadline.waited_s
         with self._fetching:
@@ -127,11 +141,14 @@ class Actor:
         """Counts, bytes, rates and waiting times since the start."""
         return self._meter.read()
 
-    def close(self) -> None:
-        """Waits until all that was sent is on the learner's node, or the learner has gone."""
+    def close(self, *, timeout_s: float | None = None) -> None:
+        """Waits until all that was sent is on the learner's node, or the learner has gone.
+
+        Past `timeout_s` it closes all the same, and raises TimeoutError.
+        """
         try:
             with suppress(ChainError):
-                self._uplink.flush()
+                self._uplink.flush(timeout_s)
         finally:
             self._abandon()
 
@@ -161,7 +178,6 @@ class Actor:
         if self._is_closed:
             return
         self._is_closed = True
-        atexit.unregister(self.close)
         self._standing.conclude(ChainError("the actor is closed"))
         self._loop.stop()
         with self._sending:
@@ -171,5 +187,7 @@ class Actor:
 
     def _let_go(self) -> None:
         self._standing.end = ChainError("an Actor works only in the process that made it")
+        if not self._is_closed:
+            drop_tcp_sockets(lambda found: found.getpeername()[:2] == self._learner)
         self._is_closed = True
-        atexit.unregister(self.close)
+        self._skip_at_exit()

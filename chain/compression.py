@@ -7,12 +7,14 @@ from collections import deque
 import lz4.block
 
 from .errors import Malformed
+from .layout import Array
 
 Bytes = bytes | bytearray | memoryview
 
 _LEAST_BYTES, _MOST_BYTES = 16 << 10, 0x7E000000  # the latter is LZ4's own limit
 _TRY_EVERY = 32  # messages, while it does not pay
 _BOTH_ENDS = 1.5  # expanding takes up to half as long as compressing
+_SAMPLED_ARRAYS, _SAMPLE_BYTES = 8, 32 << 10
 
 
 class Compressor:
@@ -52,6 +54,19 @@ class Compressor:
         cost_s = _BOTH_ENDS * max(1e-6, time.thread_time() - began_s)
         self._saved_bytes_per_s, self._untried = (len(message) - len(body)) / cost_s, 0
         return body
+
+
+def share_left(arrays: list[Array], size: int) -> float:
+    """What LZ4 would leave of a message of this size, judged by the middles of its largest arrays."""
+    saved = 0.0
+    for array in (
+        sorted(arrays, key=lambda each: -each.nbytes)[:_SAMPLED_ARRAYS] if size >= _LEAST_BYTES else ()
+    ):
+        count = _SAMPLE_BYTES // array.itemsize
+        start = max(0, (array.size - count) // 2)
+        if sample := array.flat[start : start + count].tobytes():
+            saved += array.nbytes * max(0, 1 - len(lz4.block.compress(sample)) / len(sample))
+    return 1 - saved / size
 
 
 def expand(body: memoryview, size: int) -> bytearray:

@@ -1,6 +1,7 @@
 """Time-outs, as the blocking calls take them."""
 
 import math
+import threading
 import time
 
 from .errors import ChainError
@@ -10,9 +11,13 @@ _LONGEST_S = 86_400.0  # at a stretch, which poll's milliseconds can hold
 
 class Deadline:
     def __init__(self, timeout_s: float | None, otherwise: str) -> None:
-        if timeout_s is not None and not timeout_s >= 0:
-            raise ChainError(f"timeout_s must be None, or at least 0, not {timeout_s}")
-        self._timeout_s, self._otherwise = math.inf if timeout_s is None else timeout_s, otherwise
+        try:
+            self._timeout_s = math.inf if timeout_s is None else float(timeout_s)
+        except (TypeError, ValueError):
+            self._timeout_s = math.nan
+        if not self._timeout_s >= 0:
+            raise ChainError(f"timeout_s must be None, or at least 0, not {timeout_s!r}")
+        self._otherwise = otherwise
         self._began_s = time.monotonic()
 
     @property
@@ -26,3 +31,7 @@ class Deadline:
     def check(self) -> None:
         if not self.left_s:
             raise TimeoutError(f"{self._otherwise} within {self._timeout_s:g} s")
+
+    def acquire(self, lock: "threading.RLock") -> None:
+        while not lock.acquire(timeout=self.left_s):
+            self.check()

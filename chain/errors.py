@@ -1,3 +1,6 @@
+import operator
+
+
 class ChainError(Exception):
     """Something cannot be sent, or a peer cannot be joined. The message names the cause."""
 
@@ -12,3 +15,14 @@ class LearnerLost(ChainError):
 
 class Malformed(ChainError):
     """What a peer sent breaks the protocol."""
+
+
+def whole(name: str, value: int, least: int, most: int = 1 << 62) -> int:
+    """An argument, checked."""
+    try:
+        if least <= (number := operator.index(value)) <= most:
+            return number
+    except TypeError:
+        pass
+    upwards = f"to {most:,}" if most < 1 << 62 else "up"
+    raise ChainError(f"{name} must be a whole number from {least:,} {upwards}, not {value!r}")

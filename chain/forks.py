@@ -21,18 +21,20 @@ def own(connection: socket.socket) -> socket.socket:
     return in_children(connection, socket.socket.close)
 
 
-def drop_sockets_at(port: int) -> None:
-    """ZeroMQ does not tell which descriptors it has, so they are found by their port."""
+def drop_tcp_sockets(is_ours: Callable[[socket.socket], bool]) -> None:
+    """ZeroMQ does not tell which descriptors it has, so they are found by their addresses."""
+    default_s = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(None)  # or each that is looked at would stop blocking, for the parent too
     with open(os.devnull) as nothing:  # noqa: PTH123
         for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
             with suppress(OSError):
                 found = socket.socket(fileno=descriptor)
                 try:
-                    is_tcp = found.proto == socket.IPPROTO_TCP
-                    if is_tcp and found.getsockname()[1] == port:
+                    if found.proto == socket.IPPROTO_TCP and is_ours(found):
                         os.dup2(nothing.fileno(), descriptor, inheritable=False)
                 finally:
                     found.detach()
+    socket.setdefaulttimeout(default_s)
 
 
 def _let_go() -> None:

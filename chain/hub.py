@@ -13,7 +13,7 @@ import zmq
 from .compression import Compressor
 from .errors import ChainError, Malformed
 from .feed import Edition
-from .forks import drop_sockets_at, in_children
+from .forks import drop_tcp_sockets, in_children
 from .inbox import Inbox, Tray
 from .layout import unpack
 from .loop import Loop
@@ -32,6 +32,7 @@ class _Peer:
         self.tray, self.compressor = tray, Compressor()
         self.queued = 0
         self.has: int | None = None  # its version, while it wants a newer one
+        self.is_fetching = False
 
 
 class Hub:
@@ -68,6 +69,11 @@ class Hub:
         loop.watch(self._failures, self._warn)
         in_children(self, Hub._let_go)
         loop.cleanup.callback(setattr, self, "_port", None)
+
+    @property
+    def is_sending_weights(self) -> bool:
+        """For any thread."""
+        return any(peer.is_fetching for peer in list(self._peers.values()))
 
     def spread(self) -> None:
         for route, peer in list(self._peers.items()):
@@ -108,7 +114,7 @@ class Hub:
             self._inbox.deliver(peer.tray, rollout, len(message))
             Note(Kind.ARRIVED).send(self._socket, route)
         elif note.kind is Kind.WANTED:
-            peer.has = note.number
+            peer.has, peer.is_fetching = note.number, False
             peer.compressor.note_arrival()
             self._serve(route, peer)
         elif note.kind is Kind.GOODBYE:
@@ -140,6 +146,7 @@ class Hub:
         edition = self._newest()
         if peer.has is not None and edition and edition.version > peer.has and not self._on_empty:
             peer.has, body = None, peer.compressor.body_for(memoryview(edition.segment.map(frozen=True)))
+            peer.is_fetching = True
             self._meter.counts[NETWORK_BYTES] += len(body)
             self._tell(route, Note(Kind.WEIGHTS, edition.version, edition.segment.size, body))
 
@@ -159,7 +166,7 @@ class Hub:
 
     def _let_go(self) -> None:
         if self._port:
-            drop_sockets_at(self._port)
+            drop_tcp_sockets(lambda found: found.getsockname()[1] == self._port)
 
 
 def _resolve(address: str, key: Key) -> tuple[str, int]:

@@ -36,6 +36,7 @@ class Inbox:
 
     def __init__(self, queue_size: int, meter: Meter) -> None:
         self.why_shut: str | None = None
+        self.is_waiting = False
         self._queue_size, self._meter, self._bell = queue_size, meter, Bell()
         self._poll = select.poll()
         self._poll.register(self._bell.ear, select.POLLIN)
@@ -76,8 +77,10 @@ class Inbox:
         began_s = deadline.waited_s
         try:
             while not (self._turns or self.why_shut):
-                if not (events := self._poll.poll(1000 * deadline.left_s)):
+                self.is_waiting = True
+                while not (events := self._poll.poll(1000 * deadline.left_s)):
                     deadline.check()
+                self.is_waiting = False
                 for descriptor, _ in () if self.why_shut else events:
                     if lane := self._lanes.get(descriptor):
                         self._read(lane)

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from contextlib import suppress
 from typing import NamedTuple
 
 import zmq
@@ -19,6 +20,7 @@ class Joined(NamedTuple):
     breaks: Socket  # has a message once the connection has ended
     number: int
     terms: Terms
+    learner: tuple[str, int]
 
 
 def join(context: zmq.Context[Socket], address: str, key: Key, timeout_s: float | None) -> Joined:
@@ -29,6 +31,10 @@ def join(context: zmq.Context[Socket], address: str, key: Key, timeout_s: float 
             # ZeroMQ would try just one of a name's addresses, and not say why it failed.
             with socket.create_connection((name, port), max(0.1, min(_CONNECT_S, deadline.left_s))) as probe:
                 host = probe.getpeername()[0]
+                # A proxy accepts, and then hangs up, until the learner has started. A paused one is silent.
+                with suppress(TimeoutError):
+                    if not probe.recv(1):
+                        raise ConnectionError("it hung up at once")
         except UnicodeError:
             raise ChainError(f"{name!r} is not a host's name") from None
         except OSError as error:
@@ -69,7 +75,7 @@ def _greet(context: zmq.Context[Socket], host: str, port: int, key: Key, deadlin
             answer = Note.parse(dealer.recv_multipart(copy=False))
             if answer.kind is not Kind.WELCOME:
                 raise refusal(answer)
-            joined = Joined(dealer, breaks, answer.number, Terms.decode(bytes(answer.body)))
+            joined = Joined(dealer, breaks, answer.number, Terms.decode(bytes(answer.body)), (host, port))
         return joined
     finally:
         if not joined:

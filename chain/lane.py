@@ -36,6 +36,7 @@ _BYTE = np.dtype(np.uint8)
 class Sender:
     def __init__(self, connection: socket.socket, queue_size: int, meter: Meter) -> None:
         self._connection, self._queue_size, self._counts = connection, queue_size, meter.counts
+        self.is_waiting = False
         self._answers = select.poll()
         self._answers.register(connection, select.POLLIN)
         self._queued = self._first = self._slots = self._slot_bytes = 0
@@ -66,10 +67,11 @@ class Sender:
         deadline = Deadline(timeout_s, "the learner made no room")
         try:
             while self._queued >= self._queue_size:
-                if self._answers.poll(1000 * deadline.left_s):
-                    self._listen()
-                else:
+                self.is_waiting = True
+                while not self._answers.poll(1000 * deadline.left_s):
                     deadline.check()
+                self.is_waiting = False
+                self._listen()
         finally:
             self._counts[ROLLOUT_WAIT_S] += deadline.waited_s
 

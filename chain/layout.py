@@ -17,7 +17,7 @@ from numpy import ndarray
 
 from .errors import ChainError, Malformed
 
-MAX_DEPTH, MAX_ARRAYS, MAX_HEADER_BYTES = 16, 20_000, 4 << 20
+MAX_DEPTH, MAX_ARRAYS, MAX_DIMENSIONS, MAX_HEADER_BYTES = 16, 20_000, 32, 4 << 20
 
 Tree = dict[str, Any]
 Array = ndarray[Any, Any]
@@ -77,6 +77,8 @@ class Layout:
             if dtype.str not in _DTYPES:
                 kind = "Python objects, which would need pickle" if dtype.hasobject else f"dtype {dtype}"
                 raise ChainError(f"{where} holds {kind}: only arrays of numbers and booleans can be sent")
+            if len(shape) > MAX_DIMENSIONS:
+                raise ChainError(f"{where} has more than {MAX_DIMENSIONS} dimensions")
             if len(self._leaves) == MAX_ARRAYS:
                 raise ChainError(f"a message may hold at most {MAX_ARRAYS:,} arrays")
             entries.append((key, shape, _DTYPES[dtype.str], self._filled, []))
@@ -136,6 +138,8 @@ def _signature_of(tree: Mapping[str, Any], arrays: list[Array], depth: int) -> _
 def _as_array(key: str, value: Any) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise ChainError(f"{key!r} is a masked array: send its data and its mask apart")
+    if isinstance(value, list | tuple) and len({each.dtype for each in value if type(each) is ndarray}) > 1:
+        raise ChainError(f"{key!r} holds arrays of several dtypes: give each a key of its own")
     try:
         return np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:  # ragged, on a GPU, or part of a graph
@@ -187,7 +191,7 @@ def _signature_in(described: object, depth: int) -> _Signature:
 
 def _is_shape(shape: list[Any]) -> bool:
     return (
-        len(shape) <= 32
+        len(shape) <= MAX_DIMENSIONS
         and all(type(each) is int and each >= 0 for each in shape)
         and math.prod(each or 1 for each in shape) < 1 << 56
     )

@@ -1,14 +1,13 @@
 """The end that receives rollouts and publishes weights."""
 
 import atexit
-import operator
 import secrets
 import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
 from .deadline import Deadline
-from .errors import ChainError
+from .errors import ChainError, whole
 from .feed import Edition, Source
 from .forks import in_children
 from .hub import Hub
@@ -22,7 +21,7 @@ from .rollout import Rollout
 from .trust import Key
 from .wire import Terms
 
-_FAREWELL_S = 5.0
+_FAREWELL_S, _FAREWELL_BEHIND_WEIGHTS_S = 5.0, 60.0
 
 
 class Learner:
@@ -44,11 +43,11 @@ class Learner:
     ) -> None:
         self._terms = terms = Terms(
             secrets.token_hex(8),
-            _whole("queue_size", queue_size, 1, MAX_QUEUE_SIZE),
-            _whole("max_message_bytes", max_message_bytes, 1024, 1 << 40),
+            whole("queue_size", queue_size, 1, MAX_QUEUE_SIZE),
+            whole("max_message_bytes", max_message_bytes, 1024, 1 << 40),
         )
-        self._max_staleness = None if max_staleness is None else _whole("max_staleness", max_staleness, 0)
-        key, self._meter = Key(secret), Meter("learner")
+        self._max_staleness = None if max_staleness is None else whole("max_staleness", max_staleness, 0)
+        key, self._meter = Key(secret), Meter("learner", terms.queue_size)
         self._edition: Edition | None = None
         self._oldest, self._is_closed = 0, False  # the oldest version that is fresh enough
         self._receiving, self._publishing = threading.RLock(), threading.Lock()
@@ -78,7 +77,9 @@ class Learner:
     def receive(self, *, timeout_s: float | None = None) -> Rollout:
         """The next rollout. Each actor's come in the order sent. Raises TimeoutError past `timeout_s`."""
         inbox, deadline = self._inbox, None
-        with self._receiving:
+        if not (lock := self._receiving).acquire(blocking=False):
+            (deadline := Deadline(timeout_s, "no rollout came")).acquire(lock)
+        try:
             while not inbox.why_shut:
                 if (rollout := inbox.take()) is None:
                     inbox.gather(deadline := deadline or Deadline(timeout_s, "no rollout came"))
@@ -87,7 +88,18 @@ class Learner:
                 else:
                     self._meter.counts[STALE] += 1
                     if deadline and timeout_s:  # stale ones may never stop coming
+                        inbox.is_waiting = True
                         deadline.check()
+                        inbox.is_waiting = False
+        except BaseException as error:
+            if not (inbox.is_waiting or isinstance(error, ChainError)):
+                inbox.shut(
+                    "a receive was interrupted midway, and may have lost a rollout: make a new Learner"
+                )
+            inbox.is_waiting = False
+            raise
+        finally:
+            lock.release()
         raise ChainError(inbox.why_shut)
 
     def publish(self, weights: Mapping[str, Any]) -> int:
@@ -114,7 +126,7 @@ class Learner:
             self._inbox.shut("the learner is closed")
             all_left = threading.Event()
             self._loop.call(lambda: self._hub.dismiss(all_left.set))
-            all_left.wait(_FAREWELL_S)
+            all_left.wait(_FAREWELL_BEHIND_WEIGHTS_S if self._hub.is_sending_weights else _FAREWELL_S)
         self._abandon()
 
     def __enter__(self) -> Self:
@@ -143,13 +155,3 @@ class Learner:
     def _let_go(self) -> None:
         self._inbox.why_shut, self._is_closed = "a Learner works only in the process that made it", True
         self._receiving, self._publishing = threading.RLock(), threading.Lock()
-
-
-def _whole(name: str, value: int, least: int, most: int = 1 << 62) -> int:
-    try:
-        if least <= (number := operator.index(value)) <= most:
-            return number
-    except TypeError:
-        pass
-    upwards = f"to {most:,}" if most < 1 << 62 else "up"
-    raise ChainError(f"{name} must be a whole number from {least:,} {upwards}, not {value!r}")

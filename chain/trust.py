@@ -16,6 +16,8 @@ _LEAST_LENGTH = 16
 class Key:
     def __init__(self, secret: str | bytes | None) -> None:
         given = os.environ.get(SECRET_VARIABLE) if secret is None else secret
+        if not isinstance(given, str | bytes | None):
+            raise ChainError(f"the secret must be a string or bytes, not {type(given).__name__}")
         text = os.fsencode(given or "").strip()  # a secret from a file often ends in a newline
         if given is not None and len(text) < _LEAST_LENGTH:
             raise ChainError(

@@ -48,6 +48,7 @@ class Uplink:
     def __init__(self, joined: Joined, loop: Loop, standing: Standing, meter: Meter) -> None:
         self._socket, self._terms = joined.socket, joined.terms
         self._loop, self._standing, self._counts = loop, standing, meter.counts
+        self.is_waiting = False
         self._compressor = Compressor()
         self._sent = self._arrived = self._taken = 0
         self._on_edition: Callable[[Edition], None] | None = None
@@ -60,15 +61,18 @@ class Uplink:
         if not self._has_room():
             deadline = Deadline(timeout_s, "the learner made no room")
             try:
+                self.is_waiting = True
                 self._standing.wait(self._has_room, deadline)
+                self.is_waiting = False
             finally:
                 self._counts[ROLLOUT_WAIT_S] += deadline.waited_s
         self._loop.call(partial(self._transmit, layout.pack(arrays), version))
         self._sent += 1
 
-    def flush(self) -> None:
+    def flush(self, timeout_s: float | None) -> None:
         """For the caller's thread."""
-        self._standing.wait(lambda: self._arrived >= self._sent, Deadline(None, ""))
+        deadline = Deadline(timeout_s, "not all rollouts reached the learner")
+        self._standing.wait(lambda: self._arrived >= self._sent, deadline)
 
     def subscribe(self, version: int, on_edition: Callable[[Edition], None]) -> None:
         self._on_edition = on_edition
@@ -102,7 +106,7 @@ class Uplink:
 
     def _mourn(self) -> None:
         self._listen()  # for its last words
-        raise LearnerLost(f"the learner has died, or its node has not answered for {SILENCE_S} s")
+        raise LearnerLost(f"the learner has died, or the connection stood still for {SILENCE_S} s")
 
     def _leave(self, joined: Joined) -> None:
         Note(Kind.GOODBYE).send(joined.socket)

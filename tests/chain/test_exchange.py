@@ -129,7 +129,7 @@ def test_a_rollout_carries_its_version_and_a_stale_one_is_dropped(rig):
     rollouts = [learner.receive(timeout_s=10) for _ in range(3)]
     assert [(each.data["x"], each.version) for each in rollouts] == [(2, 2), (3, 3), (4, 2)]
     assert learner.stats()["stale_rollouts"] == 1
-    with pytest.raises(ChainError, match="version must be from 0 to that of the last fetch, 3, not 4"):
+    with pytest.raises(ChainError, match="version must be a whole number from 0 to 3, not 4"):
         actor.send({}, version=4)
 
 

@@ -37,6 +37,16 @@ def test_on_a_slow_link_what_can_be_compressed_is(local, zeros, share_sent):
     assert stats["network_bytes"] / stats["rollout_bytes"] == pytest.approx(share_sent, abs=0.02)
 
 
+@pytest.mark.parametrize(("size", "share"), [(100_000, 0.5), (1000, 1)])
+def test_an_actor_estimates_what_a_slow_link_would_carry(local, size, share):
+    _, actor = local.pair()
+    actor.send(
+        {"noise": np.random.default_rng(0).integers(0, 256, size, "u1"), "blank": np.zeros(size, "u1")}
+    )
+    stats = actor.stats()
+    assert stats["compressed_rollout_bytes"] / stats["rollout_bytes"] == pytest.approx(share, abs=0.02)
+
+
 def test_on_a_fast_link_a_small_saving_is_not_worth_its_time(remote):
     learner, actor = remote.pair()
     values = np.random.default_rng(0).integers(0, 24, 200_000).astype("u1")

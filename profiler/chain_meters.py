@@ -10,16 +10,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from .job_profile import ChainRole, Role, Traffic
+from .job_profile import ChainRole, Pacing, Role, Traffic
 from .procfs import descriptors
 from .schema import rounded
 
 _NAME = "/memfd:rlsched-chain-meter"
 _HEADER_BYTES = 512
+_NO_WAIT = 0.02  # of the time; actors that take turns with their learner wait for weights far longer
+_DEEP_QUEUE = 4  # a shorter one runs out while the learner's answers wait behind its weights
 
 
 class _Reading(NamedTuple):
     role: Role
+    queue_size: int
     counts: Mapping[str, float]
 
 
@@ -33,7 +36,7 @@ class ChainMeters:
                 self._links.setdefault(link.stat().st_ino, link)
         self._before: dict[int, _Reading] = {}
         self._sums: defaultdict[Role, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
-        self._members, self._seconds = Counter[Role](), 0.0
+        self._members, self._seconds, self._queue_size = Counter[Role](), 0.0, 0
 
     def read(self, counted_s: float | None) -> None:
         """Add what has passed since the last reading, `counted_s` ago, or with None leave that out."""
@@ -46,6 +49,7 @@ class ChainMeters:
                     )
             self._members |= Counter(now[inode].role for inode in both)
             self._seconds += counted_s
+            self._queue_size = min(now[inode].queue_size for inode in both)
         self._before = now
 
     def roles(self) -> tuple[ChainRole, ...]:
@@ -65,15 +69,24 @@ class ChainMeters:
             for role, members in sorted(self._members.items())
         )
 
+    def traffic(self) -> Traffic | None:
+        """A job that has both roles talks to itself. Its actors share each version of the weights."""
+        if len(roles := self.roles()) != 1:
+            return None
+        (role,) = roles
+        compressed = rounded(self._sums[role.role]["compressed_rollout_bytes"] / self._seconds)
+        return Traffic(
+            rollout_bytes_per_s=compressed or role.rollout_bytes_per_s,
+            weight_bytes_per_s=role.weight_bytes_per_s / role.members,
+            same_weights=True,
+            pacing=self._pacing(role) if role.role == "actor" else None,
+        )
 
-def traffic_of(roles: tuple[ChainRole, ...]) -> Traffic | None:
-    """A job that has both roles talks to itself. Its actors share each version of the weights."""
-    if len(roles) != 1:
-        return None
-    weights = roles[0].weight_bytes_per_s / roles[0].members
-    return Traffic(
-        rollout_bytes_per_s=roles[0].rollout_bytes_per_s, weight_bytes_per_s=weights, same_weights=True
-    )
+    def _pacing(self, actors: ChainRole) -> Pacing | None:
+        if actors.weight_wait_share <= _NO_WAIT:
+            return "overlap" if self._queue_size >= _DEEP_QUEUE else None
+        sums = self._sums["actor"]
+        return "turns" if math.isclose(sums["rollouts"], sums["weights"], rel_tol=0.2) else None
 
 
 def _read(link: Path, inode: int) -> _Reading | None:
@@ -85,5 +98,9 @@ def _read(link: Path, inode: int) -> _Reading | None:
             header = json.loads(data[:_HEADER_BYTES])
             counts = struct.unpack_from(f"{len(header['counters'])}d", data, _HEADER_BYTES)
             if header["format"] == 1 and header["role"] in get_args(Role) and all(map(math.isfinite, counts)):
-                return _Reading(header["role"], dict(zip(header["counters"], counts, strict=True)))
+                return _Reading(
+                    header["role"],
+                    int(header["queue_size"]),
+                    dict(zip(header["counters"], counts, strict=True)),
+                )
     return None

@@ -72,12 +72,17 @@ class Gpu(ClosedSchema):
     batch: Count | None = None  # samples in one gradient step
 
 
+# Actors work on while data is on its way; or they and the learner never work at once.
+Pacing = Literal["overlap", "turns"]
+
+
 class Traffic(ClosedSchema):
     """What this role exchanges with all its peers in a gang, at full speed."""
 
     rollout_bytes_per_s: Amount  # from actors to learners
     weight_bytes_per_s: Amount  # from learners to actors
     same_weights: bool | None = None  # those are one copy, which every actor gets
+    pacing: Pacing | None = None
 
 
 class ChainRole(ClosedSchema):

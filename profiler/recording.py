@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .chain_meters import ChainMeters, traffic_of
+from .chain_meters import ChainMeters
 from .counters import MemoryUse, Snapshot, Usage, busiest_environment, memory_use, take_snapshot
 from .description import settings_of, training_of
 from .errors import InputError, JobError
@@ -153,7 +153,7 @@ class Recorder:
         except JobFinished:
             recording.finished_early = True
         except JobError:
-            if not (self._traffic or traffic_of(self._chain.roles())) or len(recording.solo) < 3:
+            if not (self._traffic or self._chain.traffic()) or len(recording.solo) < 3:
                 raise
             recording.finished_early = True  # one role fails when its peers have gone
         if not recording.solo:
@@ -165,9 +165,7 @@ class Recorder:
         recording.never_learned = self._job.learning is False
         recording.gpu = self._gpus.gpu
         recording.chain = self._chain.roles()
-        recording.traffic = traffic_of(recording.chain) or (
-            self._traffic.traffic() if self._traffic else None
-        )
+        recording.traffic = self._chain.traffic() or (self._traffic.traffic() if self._traffic else None)
         return recording
 
     def _settle(self) -> None:

@@ -47,4 +47,4 @@ def learn(learner: Learner, args: Namespace) -> None:
 
 if __name__ == "__main__":
     settings = {"rollout_steps": 32, "batch_rollouts": 2, "learning_rate": 1e-3, "entropy": 0.01}
-    run(arguments(__doc__, steps=500_000, **settings), learn, act, queue_size=1, max_staleness=20)
+    run(arguments(__doc__, steps=500_000, **settings), learn, act, max_staleness=20)

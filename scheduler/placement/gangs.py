@@ -37,8 +37,8 @@ class Plan:
 class _Layout:
     cluster: Cluster
     decisions: dict[Identity, Decision]
+    links: Links | None
     stuck: Decision | None = None  # the member at which it failed
-    busy: float = 0.0
 
     @property
     def merit(self) -> tuple[bool, int, float]:
@@ -95,8 +95,8 @@ def plan_gang(
         failed = replace(stuck, options=(), scores={}, obstacle=obstacle)
         return Plan({pod.identity: replace(failed, pod=pod, notes=(note, *pod.notes)) for pod in waiting})
     note = f"placed with the gang {gang[1]}, of size {size}"
-    if best.busy:
-        note += f", which needs its slowest link for {best.busy:.2f} of the time"
+    if best.links and best.links.busy:
+        note += f", which needs its slowest links for {best.links.busy:.2f} of the time"
     elif lacks_roles([*waiting, *running], cluster):
         note += "; its traffic is not counted, since that needs a learner and an actor: set rlsched.io/role"
     return Plan({pod: _as_a_whole(d, best, foresight, note) for pod, d in best.decisions.items()})
@@ -112,8 +112,9 @@ def _as_a_whole(decision: Decision, layout: _Layout, foresight: Foresight, note:
         final = describe_on(pod, option.node, cluster, foresight).options[0]
         cluster.seat(pod, option.node)
         option = replace(option, prediction=final.prediction)
-    if layout.busy:
-        option = replace(option, prediction=delayed(option.prediction, layout.busy))
+    if layout.links:
+        delay = layout.links.delay(option.prediction.retention)
+        option = replace(option, prediction=delayed(option.prediction, delay))
     return replace(decision, options=(option,), notes=(note, *decision.notes))
 
 
@@ -134,8 +135,8 @@ class _Planner:
         talks = talk_of([*waiting, *(pod for pod, _ in self._running)], cluster)
         self._links = Links(cluster, gang, talks) if talks else None
         floor = max(map(cluster.floor_of, waiting), default=0)
-        self._most_busy = 1 / max(floor, 0.5) - 1  # a floor of 0.5 allows a full link
-        self._overfull = _OVERFULL + (f" above its floor of {floor:g}" if floor > 0.5 else "")
+        self._most_busy = self._links.most_busy(floor) if self._links else 1
+        self._overfull = _OVERFULL + (f" above its floor of {floor:g}" if self._most_busy < 1 else "")
         choices = {pod.identity: int(self._fitting(pod).sum()) for pod in waiting}
         # Learners first where the others are placed by their distance from them; then the hardest to place.
         self._order = sorted(
@@ -152,7 +153,7 @@ class _Planner:
     def layouts(self) -> Iterator[_Layout]:
         first = self._lay_out()
         yield first
-        if first.stuck is None and cost_of(first.busy) <= _NEGLIGIBLE_COST:
+        if first.stuck is None and cost_of(first.links.busy if first.links else 0) <= _NEGLIGIBLE_COST:
             return
         whole = first.stuck is None
         homes = self._homes() if self._links and self._order[0].role == "learner" else []
@@ -184,7 +185,7 @@ class _Planner:
 
     def _lay_out(self, home: Mask | None = None, tight: bool = False) -> _Layout:
         cluster, links = self._cluster.copy(), self._links and self._links.copy()
-        layout = _Layout(cluster, {})
+        layout = _Layout(cluster, {}, links)
         apart = Apart(cluster.table, [*self._order, *(pod for pod, _ in self._running)])
         for pod, node in self._running:
             apart.add(pod, node)
@@ -197,6 +198,8 @@ class _Planner:
                 overfull, cost = links.judge(pod, self._most_busy)
                 closed.append((overfull, self._overfull))
                 parts["communication"] = -cost
+                if links.takes_turns and pod.role == "actor":
+                    parts["turns"] = _refund_for_turns(pod, cluster, self._foresight)
             if tight:  # the fullest node that fits leaves the most room for larger members
                 parts["packing"] = -_slack(pod, cluster)
             among = self._offered.get(pod.identity)
@@ -209,16 +212,27 @@ class _Planner:
                 if links:
                     before = links.busy
                     links.add(pod, node)
-                    if (busy := links.busy) > max(self._most_busy, before) + 1e-9:  # peers on one link
+                    if links.busy > max(self._most_busy, before) + 1e-9:  # peers on one link
                         closed.append((np.ones(len(cluster.table), dtype=bool), self._overfull))
                         cluster.unseat(pod.identity, node)
                         layout.stuck = decide(pod, cluster, self._foresight, among, Steering(closed))
                         break
-                    layout.busy = busy
             elif (spare := spare - 1) < 0 or (pod.role == "learner" and self._needed > 0):
                 layout.stuck = decision
                 break
         return layout
+
+
+def _refund_for_turns(actor: Pod, cluster: Cluster, foresight: Foresight) -> Floats:
+    """What the score charges for sharing with the actor's own learner, which only works while it waits."""
+    refund = np.zeros(len(cluster.table))
+    for learner, node in cluster.members(actor.gang) if actor.gang else ():
+        if learner.role == "learner" and (row := cluster.table.row.get(node)) is not None:
+            beside = describe_on(actor, node, cluster, foresight).scores[node]
+            cluster.unseat(learner.identity, node)
+            refund[row] += max(0, describe_on(actor, node, cluster, foresight).scores[node] - beside)
+            cluster.seat(learner, node)
+    return refund
 
 
 def _slack(pod: Pod, cluster: Cluster) -> Floats:

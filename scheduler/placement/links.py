@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rlsched.predictor.mix import Floats, Mask
+from rlsched.profiler.job_profile import Pacing
 
 from .cluster import Cluster
 from .table import Rows
@@ -20,6 +21,9 @@ from .values import Identity, Named, Pod
 _BYTES_PER_GBIT = 1e9 / 8
 _LEAST_SPARE = 0.01  # of a link's rate, which a quiet gang can count on however full the link is
 _DETOUR_WEIGHT = 0.1  # for traffic on links that are not the gang's slowest, which others may need
+# With overlap, the slower of work and transfer sets the pace. Queues are short and both vary, so the two
+# are joined by a norm, which costs 2% at half a link and 16% at a full one.
+_OVERLAP_NORM = 4
 
 
 class Talk(NamedTuple):
@@ -27,6 +31,7 @@ class Talk(NamedTuple):
 
     rollouts: float
     weights: float
+    pacing: Pacing | None
 
 
 def talk_of(members: Sequence[Pod], cluster: Cluster) -> dict[Identity, Talk]:
@@ -40,8 +45,13 @@ def talk_of(members: Sequence[Pod], cluster: Cluster) -> dict[Identity, Talk]:
     share = np.zeros(2)
     for pod in (pod for pod in learners if pod in rates):
         share += rates[pod] / [len(actors), 1 if traffic[pod].same_weights else len(actors)]
-    talks = {pod: Talk(*(rates.get(pod, share) / len(learners)).tolist()) for pod in actors}
-    return {pod: talk for pod, talk in talks.items() if any(talk)}
+    talks = {}
+    for pod in actors:
+        rollouts, weights = (rates.get(pod, share) / len(learners)).tolist()
+        source = next((traffic[each] for each in (pod, *learners) if each in traffic), None)
+        if source and (rollouts or weights):
+            talks[pod] = Talk(rollouts, weights, source.pacing)
+    return talks
 
 
 def lacks_roles(members: Sequence[Pod], cluster: Cluster) -> bool:
@@ -50,9 +60,9 @@ def lacks_roles(members: Sequence[Pod], cluster: Cluster) -> bool:
     return declared and not {"learner", "actor"} <= {pod.role for pod in members}
 
 
-def cost_of(busy: Floats | float) -> Floats:
-    """The share of its speed that a gang loses if it waits out every transfer."""
-    return np.asarray(busy / (1 + busy))
+def cost_of(delay: Floats | float) -> Floats:
+    """The share of its speed that a gang loses."""
+    return np.asarray(delay / (1 + delay))
 
 
 class Links:
@@ -65,13 +75,15 @@ class Links:
         levels = (gbps.within_node, gbps.within_rack, gbps.within_zone, gbps.between_zones)
         # Link 0 stands for none. Each level then has two for every row, which is enough for any domain.
         rates = np.concatenate([[np.inf], np.repeat(levels, 2 * len(table)) * _BYTES_PER_GBIT])
-        self._load = np.zeros(len(rates))
+        self._load = np.zeros((2, len(rates)))  # rollouts, and weights
         for other in cluster.gangs.keys() - {gang}:
             members = cluster.members(other)
             if theirs := talk_of([pod for pod, _ in members], cluster):
                 self._begin(theirs, members)
-        self._spare = np.maximum(rates - self._load, _LEAST_SPARE * rates)
-        self._load = np.zeros(len(rates))
+        self._spare = np.maximum(rates - self._load.sum(axis=0), _LEAST_SPARE * rates)
+        self._load[:] = 0
+        pacings = {talk.pacing for talk in talks.values()}
+        self.takes_turns, self._norm = pacings == {"turns"}, _OVERLAP_NORM if pacings == {"overlap"} else 1
         self._begin(talks, cluster.members(gang))
 
     def copy(self) -> Self:
@@ -81,24 +93,45 @@ class Links:
 
     @property
     def busy(self) -> float:
-        """The share of the time for which the gang needs its slowest link. Above 1, it cannot be carried."""
-        return float((self._load / self._spare).max())
+        """The share of the time for which the gang needs links. Above 1, it cannot be carried."""
+        return float(self._joined(*self._slowest()))
+
+    def delay(self, retention: float = 1) -> float:
+        """The time that links add to each unit of work, for a member that otherwise has this retention."""
+        return float(self._delay(np.asarray(self.busy), 1 / max(retention, 1e-6)))
+
+    def most_busy(self, floor: float) -> float:
+        """Past this, a link is overfull, or links alone would break the floor."""
+        return min(1.0, float((max(floor, 0.5) ** -self._norm - 1) ** (1 / self._norm)))
 
     def add(self, pod: Pod, node: str) -> None:
         if pod.role and (row := self._row.get(node)) is not None:
-            for hops, rate in self._transfers(pod, np.array([row])):
-                self._load[hops[:, 0]] += rate
+            for kind, hops, rate in self._transfers(pod, np.array([row])):
+                self._load[kind, hops[:, 0]] += rate
             self._seated[pod.role].append((pod.identity, row))
 
     def judge(self, pod: Pod, most_busy: float) -> tuple[Mask, Floats]:
         """For each node: whether the pod there would make a link too busy, and the cost that it would add."""
         rows, now = self._domains[0], self.busy
-        busy, detour = np.full(len(rows), now), np.zeros(len(rows))
-        for hops, rate in self._transfers(pod, rows):
+        slowest, detour = np.outer(self._slowest(), np.ones(len(rows))), np.zeros(len(rows))
+        for kind, hops, rate in self._transfers(pod, rows):
             spare = self._spare[hops]
-            busy = np.maximum(busy, ((self._load[hops] + rate) / spare).max(axis=0))
+            slowest[kind] = np.maximum(slowest[kind], ((self._load[kind, hops] + rate) / spare).max(axis=0))
             detour += (rate / spare).sum(axis=0)
-        return busy > max(most_busy, now), cost_of(busy + _DETOUR_WEIGHT * detour) - cost_of(now)
+        busy = self._joined(*slowest)
+        cost = cost_of(self._delay(busy, 1) + _DETOUR_WEIGHT * detour) - cost_of(self.delay())
+        return busy > max(most_busy, now), cost
+
+    def _slowest(self) -> Floats:
+        """The share of its slowest link that each kind of data needs."""
+        return np.asarray((self._load / self._spare).max(axis=1))
+
+    def _joined(self, rollouts: Floats, weights: Floats) -> Floats:
+        """Without overlap, weights leave only when the rollouts are in."""
+        return rollouts + weights if self._norm == 1 else np.maximum(rollouts, weights)
+
+    def _delay(self, busy: Floats, work: float) -> Floats:
+        return np.asarray((work**self._norm + busy**self._norm) ** (1 / self._norm) - work)
 
     def _begin(self, talks: dict[Identity, Talk], members: Sequence[tuple[Pod, str]]) -> None:
         self._talks = talks
@@ -106,17 +139,17 @@ class Links:
         for pod, node in sorted(members, key=lambda member: member[0].role != "learner"):
             self.add(pod, node)
 
-    def _transfers(self, pod: Pod, rows: Rows) -> Iterator[tuple[Rows, float]]:
-        """To and from the peers that have their nodes: the links crossed from each row, and the rate."""
+    def _transfers(self, pod: Pod, rows: Rows) -> Iterator[tuple[int, Rows, float]]:
+        """To and from the peers that have their nodes: the kind, the links from each row, and the rate."""
         is_actor = pod.role == "actor"
         by_node: defaultdict[int, Floats] = defaultdict(lambda: np.zeros(2))
         for peer, row in self._seated["learner" if is_actor else "actor"] if pod.role else ():
             if talk := self._talks.get(pod.identity if is_actor else peer):
-                by_node[row] += talk
+                by_node[row] += talk.rollouts, talk.weights
         for row, (rollouts, weights) in by_node.items():
             actor, learner = (rows, np.array([row])) if is_actor else (np.array([row]), rows)
-            yield self._route(actor, learner, 0), rollouts
-            yield self._route(learner, actor, 1), weights
+            yield 0, self._route(actor, learner, 0), rollouts
+            yield 1, self._route(learner, actor, 1), weights
 
     def _route(self, source: Rows, target: Rows, direction: int) -> Rows:
         size = len(self._domains[0])

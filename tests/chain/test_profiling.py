@@ -1,9 +1,13 @@
 import sys
+import threading
+import time
+from contextlib import suppress
 
 import pytest
 
+from rlsched.chain import ChainError
 from rlsched.profiler import profile
-from tests.support.chain_peer import command
+from tests.support.chain_peer import SECRET, command
 from tests.support.processes import STEPS, free_port
 
 
@@ -20,6 +24,37 @@ def test_profile_reads_a_roles_traffic_and_waits_with_no_set_up(local):
     )
     assert role.rollout_bytes_per_s / role.weight_bytes_per_s == pytest.approx(16, rel=0.3)
     assert (0.7 < role.rollout_wait_share <= 1, role.weight_wait_share) == (True, 0)
+
+
+ACTOR = """
+import itertools, sys, time
+import numpy as np
+from rlsched.chain import Actor
+with Actor(sys.argv[1], secret=sys.argv[2]) as actor:
+    for step in itertools.count(1):
+        actor.send({"blank": np.zeros(100_000, "u1")})
+        time.sleep(0.01)
+        actor.fetch(newer_than=step * int(sys.argv[3]) - 1)
+        print(f"step={step}", flush=True)
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("takes_turns", [0, 1])
+def test_an_actors_profile_tells_whether_it_overlaps_and_counts_rollouts_as_compressed(local, takes_turns):
+    learner = local.learner()
+
+    def learn():
+        with suppress(ChainError):
+            while learner.receive():
+                time.sleep(0.02)
+                learner.publish({})
+
+    threading.Thread(target=learn, daemon=True).start()
+    actor = [sys.executable, "-c", ACTOR, learner.address, SECRET, str(takes_turns)]
+    spec = profile(actor, name="actor", steps_regex=STEPS, duration_s=3).spec
+    assert spec.traffic.pacing == ("turns" if takes_turns else "overlap")
+    assert 0 < spec.traffic.rollout_bytes_per_s < 0.02 * spec.chain[0].rollout_bytes_per_s
 
 
 @pytest.mark.long

@@ -174,7 +174,7 @@ def test_the_cost_of_a_link_shows_in_the_score_and_an_operator_can_set_its_rate(
 def test_time_on_a_link_lowers_the_retention_and_may_not_take_it_below_the_floor():
     talker, learner, actor = job("j", 1, 1)
     cluster = [at("a1x", 1), at("b1x", 1)]
-    assert [each.retention for each in place(talker, learner, actor, *cluster)] == [0.6667] * 2
+    assert [each.retention for each in place(talker, learner, actor, *cluster)] == [0.6645] * 2
     refused = place(
         talker, learner, marked(actor, annotations={"rlsched.io/min-retention": "0.7"}), *cluster
     )[0]
@@ -193,6 +193,35 @@ def test_a_learners_weights_are_for_all_its_actors_unless_they_are_one_copy(same
     members = [in_gang(pod("learner", "j", cpu=1), "j", 3, "learner")]
     members += [in_gang(pod(name, cpu=1), "j", 3, "actor") for name in "ab"]
     assert place(talker, *members, at("a1x", 1), at("b1x", 1), at("c1x", 1))[0].retention == retention
+
+
+@pytest.mark.parametrize(
+    ("pacing", "gbps", "floor", "retention"),
+    [
+        ("turns", 0.8, 0.5, 1 / 1.8),  # rollouts and then weights, each for 0.4 of the time
+        (None, 1.2, 0.5, None),
+        ("overlap", 0.8, 0.5, 0.9937),
+        ("overlap", 1.9, 0.8, 0.8616),
+        ("overlap", 1.9, 0.9, None),
+        ("overlap", 2.1, 0.5, None),
+    ],
+)
+def test_a_gang_that_overlaps_transfer_with_work_loses_little_until_the_link_is_full(
+    pacing, gbps, floor, retention
+):
+    talker, learner, actor = job("j", 1, gbps)
+    talker["spec"]["traffic"] |= {"weightBytesPerS": gbps * GBIT, "pacing": pacing}
+    actor = marked(actor, annotations={"rlsched.io/min-retention": str(floor)})
+    placed = place(talker, learner, actor, at("a1x", 1), at("b1x", 1))[0]
+    assert placed.retention == pytest.approx(retention, abs=1e-4)
+
+
+@pytest.mark.parametrize(("pacing", "nodes"), [("turns", 1), ("overlap", 2)])
+def test_only_a_learner_and_actor_that_take_turns_share_a_core_to_spare_a_link(pacing, nodes):
+    busy = profile("busy")
+    busy["spec"]["traffic"] = {"rolloutBytesPerS": GBIT, "weightBytesPerS": 0, "pacing": pacing}
+    members = [in_gang(pod(role, "busy", floor=0.1), "j", 2, role) for role in ("learner", "actor")]
+    assert len(set(nodes_of(busy, *members, at("a1x", 1), at("a1y", 1)))) == nodes
 
 
 def test_traffic_with_no_roles_is_said_not_to_count():

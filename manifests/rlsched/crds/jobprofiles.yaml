@@ -88,6 +88,7 @@ spec:
                   rolloutBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18, description: From actors to learners.}
                   weightBytesPerS: {type: number, minimum: 0, maximum: 1.0e+18, description: From learners to actors.}
                   sameWeights: {type: boolean, description: "The weights' bytes are those of one copy, which every actor gets."}
+                  pacing: {type: string, enum: [overlap, turns], description: "Actors work on while data is on its way; or they and the learner never work at once."}
               chain:
                 description: What the job's actors or its learner counted on rlsched.chain. Rates are sums, and shares means.
                 type: array

@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import lz4.frame
+import numpy as np
 import zmq
 
 from rlsched.chain import LearnerClosed
@@ -87,7 +88,9 @@ class Learner:
 
     def publish(self, weights: dict[str, Any]) -> int:
         self.version += 1
-        self._weights = pickle.dumps((weights, self.version), 5)
+        self._weights = pickle.dumps(
+            ({key: np.asarray(each) for key, each in weights.items()}, self.version), 5
+        )
         self._tell(("weights",), self._weights)
         return self.version
 

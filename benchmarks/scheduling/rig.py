@@ -10,8 +10,10 @@ from pathlib import Path
 import httpx
 
 from rlsched.profiler.files import Json
+from rlsched.scheduler.kube.config import scheduler_configuration
 from tests.support.control_plane import ControlPlane
-from tests.support.processes import ROOT, eventually, free_port, running
+from tests.support.objects import pod, write
+from tests.support.processes import ROOT, eventually, free_port, running, serving
 
 
 @contextmanager
@@ -21,6 +23,24 @@ def control_plane() -> Iterator[ControlPlane]:
         plane.kubectl("apply", "-f", ROOT / "manifests" / "rlsched" / "crds")
         plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
         yield plane
+
+
+@contextmanager
+def scheduler(plane: ControlPlane, settings: Json | None) -> Iterator[None]:
+    """Under one name, with the extender if it has settings. It has bound a pod before the clock starts."""
+    with ExitStack() as stack:
+        if settings is not None:
+            path = write(plane.folder / "settings.yaml", settings)
+            service = stack.enter_context(serving("--kubeconfig", plane.kubeconfig, "--settings", path))
+            config = scheduler_configuration(str(service.base_url), plane.kubeconfig)
+        else:
+            config = scheduler_configuration("http://none", plane.kubeconfig) | {"extenders": []}
+        path = write(plane.folder / "scheduler.yaml", config)
+        stack.enter_context(plane.scheduler("benchmark", f"--config={path}", "--leader-elect=false"))
+        plane.create(pod("first", schedulerName="rlsched"))
+        eventually(plane.bound, 60)
+        plane.delete("Pod")
+        yield
 
 
 def create(plane: ControlPlane, objects: Iterable[Json]) -> None:

@@ -9,8 +9,6 @@ alone ahead of (a); 90% of floors kept; at most 3% lost on the mix `same`.
 """
 
 import argparse
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -18,12 +16,10 @@ from statistics import fmean
 from benchmarks.scheduling import rig
 from rlsched.profiler.cgroups import find_cpu_cgroups
 from rlsched.profiler.files import Json
-from rlsched.scheduler.kube.config import scheduler_configuration
 from rlsched.scheduler.placement.cluster import DEFAULT_FLOOR
 from rlsched.scheduler.report.charts import bars
 from tests.support.control_plane import ControlPlane
-from tests.support.objects import container, node, pod, write
-from tests.support.processes import eventually, serving
+from tests.support.objects import container, node, pod
 
 from .mix import Job, Kind, queue
 from .node import run_pods
@@ -64,31 +60,13 @@ def pod_of(job: Job, arm: str, prepared: Preparation) -> Json:
     return pod(job.name, profile.name if arm in OURS else None, containers=[main], schedulerName="rlsched")
 
 
-@contextmanager
-def scheduler(plane: ControlPlane, arm: str) -> Iterator[None]:
-    """Under one name, with the extender or without. It has bound a pod before the clock starts."""
-    with ExitStack() as stack:
-        if arm in OURS:
-            settings = write(plane.folder / "settings.yaml", OURS[arm])
-            service = stack.enter_context(serving("--kubeconfig", plane.kubeconfig, "--settings", settings))
-            config = scheduler_configuration(str(service.base_url), plane.kubeconfig)
-        else:
-            config = scheduler_configuration("http://none", plane.kubeconfig) | {"extenders": []}
-        path = write(plane.folder / "scheduler.yaml", config)
-        stack.enter_context(plane.scheduler("sweep", f"--config={path}", "--leader-elect=false"))
-        plane.create(pod("first", schedulerName="rlsched"))
-        eventually(plane.bound, 60)
-        plane.delete("Pod")
-        yield
-
-
 def run(plane: ControlPlane, arm: str, jobs: list[Job], prepared: Preparation, limit_s: float) -> Json:
     cgroups, pods = find_cpu_cgroups(), [pod_of(job, arm, prepared) for job in jobs]
     assert cgroups, "needs the right to make CPU cgroups"
     if arm in OURS:
         kinds = {job.kind for job in jobs}
         plane.create(*(prepared.profile(kind, variant_of(arm)).to_dict() for kind in kinds))
-    with scheduler(plane, arm):
+    with rig.scheduler(plane, OURS.get(arm)):
         done = run_pods(plane, pods, cgroups, limit_s)
     plane.delete("JobProfile")
     if done is None:

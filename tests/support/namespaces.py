@@ -10,6 +10,8 @@ from typing import NamedTuple
 class Node(NamedTuple):
     name: str
     host: str
+    switch: str
+    port: str
 
     def command(self, *args):
         return ["ip", "netns", "exec", self.name, *map(str, args)]
@@ -18,9 +20,10 @@ class Node(NamedTuple):
         _run("ip", "-n", self.name, "link", "set", "wire", "down")
 
     def limit(self, mbit_per_s):
-        """What it sends."""
+        """Each way."""
         shape = ["rate", f"{mbit_per_s}mbit", "burst", max(8000, int(250 * mbit_per_s)), "latency", "50ms"]
-        _run("tc", "-n", self.name, "qdisc", "replace", "dev", "wire", "root", "tbf", *shape)
+        for namespace, device in ((self.name, "wire"), (self.switch, self.port)):
+            _run("tc", "-n", namespace, "qdisc", "replace", "dev", device, "root", "tbf", *shape)
 
 
 def can_make_nodes():
@@ -36,9 +39,9 @@ def nodes(count):
             _run("ip", "netns", "add", name)
             stack.callback(_run, "ip", "netns", "delete", name)
         _run("ip", "-n", switch, "link", "add", "bridge0", "up", "type", "bridge")
-        made = [Node(name, f"10.77.0.{index}") for index, name in enumerate(names, 1)]
-        for index, node in enumerate(made):
-            port = ["link", "add", f"port{index}", "up", "master", "bridge0"]
+        made = [Node(name, f"10.77.0.{index}", switch, f"port{index}") for index, name in enumerate(names, 1)]
+        for node in made:
+            port = ["link", "add", node.port, "up", "master", "bridge0"]
             _run("ip", "-n", switch, *port, "type", "veth", "peer", "name", "wire", "netns", node.name)
             _run("ip", "-n", node.name, "address", "add", f"{node.host}/24", "dev", "wire")
             for device in ("lo", "wire"):

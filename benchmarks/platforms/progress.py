@@ -57,7 +57,7 @@ class Training:
         for line in self.process.stdout:
             if found := _LINE.match(line):
                 cpu, at_s = psutil.cpu_times(), time.monotonic() - self._began_s
-                busy_s = cpu.user + cpu.system + cpu.irq + cpu.softirq
+                busy_s = cpu.user + cpu.nice + cpu.system + cpu.irq + cpu.softirq
                 self.points.append(Point(at_s, int(found[1]), float(found[2]), json.loads(found[3]), busy_s))
             else:
                 self.other_lines.append(line)

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rlsched.predictor.corpus import DEFAULT_CORPUS, read_corpus
-from rlsched.predictor.demand import demand_of
-from rlsched.predictor.features import describe
-from rlsched.predictor.mix import Batch, Mix, Tenant, Traits
+from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, read_corpus
 from rlsched.predictor.model import Estimator
+from rlsched.predictor.sharing.demand import demand_of
+from rlsched.predictor.sharing.features import describe
+from rlsched.predictor.sharing.mix import Batch, Mix, Tenant, Traits
 
 NODES = 1000
 

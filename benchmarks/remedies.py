@@ -9,9 +9,9 @@ import statistics
 import subprocess
 import sys
 
-from rlsched.profiler.cgroups import find_cpu_cgroups
-from rlsched.profiler.colocation import Bench, Entrant
-from rlsched.profiler.job import Command
+from rlsched.profiler.jobs.job import Command
+from rlsched.profiler.measuring.colocation import Bench, Entrant
+from rlsched.profiler.system.cgroups import find_cpu_cgroups
 
 TARGET = 10
 STEPS = r"steps?=(\d+)"

@@ -5,8 +5,8 @@ Run it from the repository's root, as root, with the `corpus` extra installed an
 
 from statistics import mean
 
-from rlsched.profiler.cgroups import find_cpu_cgroups
-from rlsched.profiler.colocation import Bench, Entrant
+from rlsched.profiler.measuring.colocation import Bench, Entrant
+from rlsched.profiler.system.cgroups import find_cpu_cgroups
 from rlsched.scheduler.objects.commands import read_commands
 
 GROUPS = (

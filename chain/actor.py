@@ -9,21 +9,21 @@ from typing import Any, Literal, NoReturn, Self
 
 import zmq
 
-from .compression import share_left
 from .deadline import Deadline
 from .errors import ChainError, whole
 from .exits import at_exit
 from .forks import drop_tcp_sockets, in_children
-from .joining import join
-from .lane import Sender
 from .layout import Tree, flatten, unpack
+from .local.lane import Sender
+from .local.meeting import Place
 from .loop import Loop
-from .meeting import Place
 from .meter import COMPRESSED_ROLLOUT_BYTES, ROLLOUT_BYTES, ROLLOUTS, WEIGHT_WAIT_S, Meter
+from .network.compression import share_left
+from .network.joining import join
+from .network.uplink import Standing, Uplink
+from .network.wire import Socket
 from .relay import Relay
 from .trust import Key
-from .uplink import Standing, Uplink
-from .wire import Socket
 
 _VERDICT_S = 5.0  # for the network to tell why a lane has closed
 

@@ -1,3 +1,5 @@
+"""The failures that callers meet."""
+
 import operator
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from .deadline import Deadline
 from .errors import ChainError
-from .lane import Receiver
+from .local.lane import Receiver
 from .loop import Bell
 from .meter import ROLLOUT_BYTES, ROLLOUT_WAIT_S, ROLLOUTS, Meter
 from .rollout import Rollout

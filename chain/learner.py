@@ -8,18 +8,18 @@ from typing import Any, Self
 
 from .deadline import Deadline
 from .errors import ChainError, whole
-from .feed import Edition, Source
 from .forks import in_children
-from .hub import Hub
 from .inbox import Inbox
-from .lane import MAX_QUEUE_SIZE
 from .layout import flatten
+from .local.feed import Edition, Source
+from .local.lane import MAX_QUEUE_SIZE
+from .local.meeting import Host, Place
 from .loop import Loop
-from .meeting import Host, Place
 from .meter import STALE, WEIGHT_BYTES, WEIGHTS, Meter
+from .network.hub import Hub
+from .network.wire import Terms
 from .rollout import Rollout
 from .trust import Key
-from .wire import Terms
 
 _FAREWELL_S, _FAREWELL_BEHIND_WEIGHTS_S = 5.0, 60.0
 

@@ -3,11 +3,11 @@
 Whoever listens first at the node's place is the source, and the kernel frees the place when it dies.
 """
 
-from .feed import Edition, Follower, Source
+from .local.feed import Edition, Follower, Source
+from .local.meeting import Place
 from .loop import Loop
-from .meeting import Place
 from .meter import WEIGHT_BYTES, WEIGHTS, Meter
-from .uplink import Standing, Uplink
+from .network.uplink import Standing, Uplink
 
 _ATTEMPTS = 5
 

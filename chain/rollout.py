@@ -1,3 +1,5 @@
+"""What a learner receives."""
+
 from dataclasses import dataclass
 
 from .layout import Tree

@@ -13,7 +13,7 @@ from .options import AsJson, JobCommand, LogFile, Pid, StartupTimeout, StepsRege
 from .terminal import complain, print_json, progress_bar, say, steps_per_s
 
 if TYPE_CHECKING:
-    from rlsched.profiler.tuning import Tuning
+    from rlsched.profiler.measuring.tuning import Tuning
 
 
 def doctor(
@@ -31,7 +31,7 @@ def doctor(
     """Say why a job is slow, and what to do about it."""
     from rlsched.profiler import read_profiles
     from rlsched.profiler.doctor.diagnose import diagnose
-    from rlsched.profiler.job import Command
+    from rlsched.profiler.jobs.job import Command
 
     check_subject(command, pid, log)
     earlier = read_profiles(against) if against else []
@@ -73,11 +73,11 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Try thread counts and wait policies, and print a patch for the pod. Nothing is changed."""
-    from rlsched.profiler import tuning
-    from rlsched.profiler.files import check_writable, to_yaml, write_whole
-    from rlsched.profiler.job import Command
+    from rlsched.profiler.files.disk import check_writable, to_yaml, write_whole
+    from rlsched.profiler.jobs.job import Command
+    from rlsched.profiler.measuring import tuning
+    from rlsched.scheduler.objects.patches import Target, patch_for, read_target
     from rlsched.scheduler.objects.shapes import Container
-    from rlsched.scheduler.patching import Target, patch_for, read_target
 
     if bool(command) == bool(files):
         raise InputError("give either a command after --, as in `-- python train.py`, or -f FILE")

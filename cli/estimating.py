@@ -50,8 +50,8 @@ def estimate(
 ) -> None:
     """Write a JobProfile without running the job: from its files, from these options, or from both."""
     from rlsched.predictor import estimate_profile
-    from rlsched.predictor.described import profiles_of
-    from rlsched.profiler.files import check_writable
+    from rlsched.predictor.solo.described import profiles_of
+    from rlsched.profiler.files.disk import check_writable
 
     try:
         layers = (

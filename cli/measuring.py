@@ -40,9 +40,9 @@ def profile(
     ] = None,
 ) -> None:
     """Measure a job for about a minute, and write its JobProfile."""
-    from rlsched.profiler.files import check_writable
-    from rlsched.profiler.job import Command
-    from rlsched.profiler.measure import profile_command, profile_process
+    from rlsched.profiler.files.disk import check_writable
+    from rlsched.profiler.jobs.job import Command
+    from rlsched.profiler.measuring.measure import profile_command, profile_process
 
     if output:
         check_writable(output)
@@ -95,7 +95,7 @@ def calibrate(
     seed: Annotated[int, Option(help="Chooses the groups.")] = 0,
 ) -> None:
     """Measure groups of real jobs running together. Run it again to resume."""
-    from rlsched.predictor import calibration
+    from rlsched.predictor.measured import calibration
     from rlsched.scheduler.objects.commands import read_commands
 
     commands = read_commands(files, steps_regex)

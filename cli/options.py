@@ -64,7 +64,7 @@ def load_model(path: Path | None) -> "Model | None":
 
 def check_report(report: Path | None, inputs: Sequence[Path]) -> None:
     from rlsched.profiler.errors import InputError
-    from rlsched.profiler.files import check_writable
+    from rlsched.profiler.files.disk import check_writable
 
     if report:
         check_writable(report)

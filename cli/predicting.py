@@ -71,9 +71,9 @@ def train(
 ) -> None:
     """Fit a model to measured groups, and to a cluster's observations."""
     from rlsched import predictor
-    from rlsched.predictor.corpus import is_corpus
+    from rlsched.predictor.measured.corpus import is_corpus
     from rlsched.profiler import InputError
-    from rlsched.profiler.files import check_writable
+    from rlsched.profiler.files.disk import check_writable
 
     if output is None and not adopt:
         raise InputError(
@@ -87,7 +87,7 @@ def train(
             raise InputError(f"{output}: is a corpus; write the model to another file")
     observations, verdict = 0, None
     if kubeconfig or cluster or adopt:
-        from rlsched.scheduler.learning import learn
+        from rlsched.scheduler.adoption import learn
 
         lesson = learn(
             corpora or (), with_shipped, cluster, kubeconfig, adopt=adopt, served=load_model(model)

@@ -17,7 +17,7 @@ ProfileName = Annotated[str | None, Option(help="The profile's name.", show_defa
 
 
 def name_for(output: Path, name: str | None) -> str:
-    from rlsched.profiler.schema import as_name
+    from rlsched.profiler.files.schema import as_name
 
     return as_name(output.stem) if name is None else name
 

@@ -38,9 +38,9 @@ def run(
 ) -> None:
     """Run a sweep on this machine, with as many jobs at once as suit each other."""
     from rlsched.scheduler.report.page import write_report
+    from rlsched.scheduler.report.timeline import Timeline, show_duration
     from rlsched.scheduler.sweep.entries import read_sweep
     from rlsched.scheduler.sweep.runner import run_sweep
-    from rlsched.scheduler.timeline import Timeline, show_duration
 
     from .sweep_display import display, tally
 

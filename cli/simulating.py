@@ -36,8 +36,8 @@ def simulate(
 ) -> None:
     """Replay a trace of jobs on a cluster, and compare policies."""
     from rlsched.scheduler.report.page import write_report
+    from rlsched.scheduler.report.timeline import FIGURES
     from rlsched.scheduler.simulation import study
-    from rlsched.scheduler.timeline import FIGURES
 
     check_report(report, [trace, *clusters, *(corpora or [])])
     with progress_bar() as on_progress:

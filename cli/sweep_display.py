@@ -11,10 +11,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from rlsched.profiler.gauge import Gauge
+from rlsched.profiler.jobs.gauge import Gauge
+from rlsched.scheduler.report.timeline import show_duration
 from rlsched.scheduler.sweep.runner import Watcher
 from rlsched.scheduler.sweep.tasks import Task
-from rlsched.scheduler.timeline import show_duration
 
 from .terminal import complain, steps_per_s
 

@@ -9,16 +9,16 @@ from typing import Self
 import numpy as np
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import StrPath, read_bytes, write_whole
+from rlsched.profiler.files.disk import StrPath, read_bytes, write_whole
 from rlsched.profiler.job_profile import JobProfile
 
-from .cpu import CpuMetadata, CpuModel
-from .demand import demand_of
-from .fallback import Prior
-from .features import FEATURES, describe
-from .gpu import GpuModel, Pair, Sharer, decode_gpu_model, shipped_gpu_model
-from .mix import Batch, Estimate, Forecast, GpuPair, Mix, Prediction, Predictor, Tenant, Traits
 from .model_file import DATA, decode, encode
+from .sharing.cpu import CpuMetadata, CpuModel
+from .sharing.demand import demand_of
+from .sharing.fallback import Prior
+from .sharing.features import FEATURES, describe
+from .sharing.gpu import GpuModel, Pair, Sharer, decode_gpu_model, shipped_gpu_model
+from .sharing.mix import Batch, Estimate, Forecast, GpuPair, Mix, Prediction, Predictor, Tenant, Traits
 
 DEFAULT_MODEL = DATA / "model.ubj"
 MAX_CPUS = 4096

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import xgboost
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.schema import ClosedSchema
+from rlsched.profiler.files.schema import ClosedSchema
 
 FORMAT_VERSION = 1
 DATA = Path(__file__).parent / "data"

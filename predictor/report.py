@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from rlsched.profiler.job_profile import JobProfile
 
-from .mix import Predictor
 from .model import predict_with
+from .sharing.mix import Predictor
 
 
 @dataclass(frozen=True)

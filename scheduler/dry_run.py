@@ -8,14 +8,14 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator, Model
+from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Document, StrPath, as_documents, read_documents
+from rlsched.profiler.files.disk import Document, StrPath, as_documents, read_documents
 from rlsched.profiler.job_profile import JobProfile
 
+from .booking.intakes import list_once, load_documents
 from .booking.ledger import Ledger
-from .intake import list_once, load_documents
 from .kube.api import Api
 from .kube.intake import identity_of
 from .objects.controllers import TEMPLATES

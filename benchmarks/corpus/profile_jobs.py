@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy  # noqa: F401  (a loaded extension module shows where the libraries are installed)
 import psutil
 
-from rlsched.predictor.calibration import command_digest
-from rlsched.predictor.corpus import DEFAULT_CORPUS, CorpusWriter, JobRecord, extend_corpus
-from rlsched.profiler.cgroups import find_cpu_cgroups
-from rlsched.profiler.job import Command
-from rlsched.profiler.libraries import library_versions
-from rlsched.profiler.machine import describe_machine
-from rlsched.profiler.measure import profile_command
+from rlsched.predictor.measured.calibration import command_digest
+from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, CorpusWriter, JobRecord, extend_corpus
+from rlsched.profiler.jobs.job import Command
+from rlsched.profiler.measuring.measure import profile_command
+from rlsched.profiler.system.cgroups import find_cpu_cgroups
+from rlsched.profiler.system.libraries import library_versions
+from rlsched.profiler.system.machine import describe_machine
 from rlsched.scheduler.objects.commands import read_commands
 
 STEPS = r"steps=(\d+)"

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 from tables import Rows
 
-from rlsched.predictor.config import OFF_POLICY, JobConfig
-from rlsched.predictor.corpus import Corpus, JobRecord
-from rlsched.predictor.cpu_training import fit_cpu
-from rlsched.predictor.dataset import Dataset, splits
-from rlsched.predictor.features import FEATURES, OPTIONAL_FEATURES, PROBE_FEATURES
-from rlsched.predictor.mix import Floats
+from rlsched.predictor.learning.cpu_fit import fit_cpu
+from rlsched.predictor.learning.dataset import Dataset, splits
+from rlsched.predictor.measured.corpus import Corpus, JobRecord
+from rlsched.predictor.sharing.features import FEATURES, OPTIONAL_FEATURES, PROBE_FEATURES
+from rlsched.predictor.sharing.mix import Floats
+from rlsched.predictor.solo.config import OFF_POLICY, JobConfig
 
 _FOLDS = 12
 _TAKEN_AWAY = {

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 from tables import Rows, error, interval_cells
 
-from rlsched.predictor.corpus import Corpus, read_corpus
-from rlsched.predictor.cpu_training import fit_cpu
-from rlsched.predictor.dataset import Dataset, splits
-from rlsched.predictor.evaluation import LEARNED_BASELINES, baseline, estimate_left_out, noise_floor
-from rlsched.predictor.features import FEATURES, OPTIONAL_FEATURES
-from rlsched.predictor.mix import Estimate, Floats, Mask
+from rlsched.predictor.learning.cpu_fit import fit_cpu
+from rlsched.predictor.learning.dataset import Dataset, splits
+from rlsched.predictor.learning.evaluation import LEARNED_BASELINES, baseline, estimate_left_out, noise_floor
+from rlsched.predictor.measured.corpus import Corpus, read_corpus
 from rlsched.predictor.model import Estimator
+from rlsched.predictor.sharing.features import FEATURES, OPTIONAL_FEATURES
+from rlsched.predictor.sharing.mix import Estimate, Floats, Mask
 
 UNSEEN = Path(__file__).parents[1] / "corpus" / "unseen.jsonl"
 _HEADER = [

@@ -8,8 +8,8 @@ import statistics
 from itertools import permutations
 from pathlib import Path
 
-from rlsched.predictor.gpu import Pair, Sharer
-from rlsched.predictor.gpu_training import Measured
+from rlsched.predictor.learning.gpu_fit import Measured
+from rlsched.predictor.sharing.gpu import Pair, Sharer
 
 CREDIT = (
     "Trained on the co-location measurements of Gavel (Narayanan et al., OSDI 2020),"

@@ -7,9 +7,9 @@ import numpy as np
 from tables import Rows, error, interval_cells
 from xgboost import XGBRegressor
 
-from rlsched.predictor.gpu import Pair
-from rlsched.predictor.gpu_training import Measured, fit_gpu, pair_splits
-from rlsched.predictor.mix import Estimate
+from rlsched.predictor.learning.gpu_fit import Measured, fit_gpu, pair_splits
+from rlsched.predictor.sharing.gpu import Pair
+from rlsched.predictor.sharing.mix import Estimate
 
 
 def table(rows: Sequence[Measured]) -> Rows:

@@ -12,14 +12,14 @@ from gavel import CREDIT, read_gavel
 from tables import Rows
 
 from rlsched.predictor import train
-from rlsched.predictor.corpus import DEFAULT_CORPUS, read_corpus
-from rlsched.predictor.gpu import DEFAULT_GPU_MODEL
-from rlsched.predictor.gpu_training import fit_gpu
+from rlsched.predictor.learning.gpu_fit import fit_gpu
+from rlsched.predictor.learning.solo_fit import described, fit_solo
+from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, read_corpus
 from rlsched.predictor.model import DEFAULT_MODEL
 from rlsched.predictor.model_file import encode
-from rlsched.predictor.solo import DEFAULT_SOLO_MODEL
-from rlsched.predictor.solo_training import described, fit_solo
-from rlsched.profiler.files import write_whole
+from rlsched.predictor.sharing.gpu import DEFAULT_GPU_MODEL
+from rlsched.predictor.solo.costs import DEFAULT_SOLO_MODEL
+from rlsched.profiler.files.disk import write_whole
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results.md"
 

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.ensemble import RandomForestRegressor
 from tables import Rows
 
-from rlsched.predictor.corpus import JobRecord
-from rlsched.predictor.solo import Shape, summed_costs
-from rlsched.predictor.solo_training import environment_splits, fit_solo, measured_solo
+from rlsched.predictor.learning.solo_fit import environment_splits, fit_solo, measured_solo
+from rlsched.predictor.measured.corpus import JobRecord
+from rlsched.predictor.solo.costs import Shape, summed_costs
 
 
 def table(records: Sequence[JobRecord]) -> Rows:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlsched.predictor.mix import Estimate, Floats, Mask
+from rlsched.predictor.sharing.mix import Estimate, Floats, Mask
 
 Rows = list[list[str]]  # the first is the header
 

@@ -6,12 +6,12 @@ import random
 from itertools import islice
 from unittest.mock import patch
 
-from rlsched.predictor.fallback import Guarded
-from rlsched.predictor.mix import Mix
 from rlsched.predictor.model import Estimator
-from rlsched.profiler.files import as_documents
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.predictor.sharing.mix import Mix
+from rlsched.profiler.files.disk import as_documents
+from rlsched.scheduler.booking.intakes import load_documents
 from rlsched.scheduler.booking.ledger import Ledger
-from rlsched.scheduler.intake import load_documents
 from rlsched.scheduler.objects.pods import parse_pod
 from rlsched.scheduler.placement import shortlist
 from rlsched.scheduler.placement.cluster import Cluster

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.prediction.gavel import family_of, read_gavel, sharer_of
-from rlsched.predictor.gpu import Pair, Sharer
-from rlsched.predictor.gpu_training import Measured, fit_gpu
-from rlsched.predictor.mix import Batch, Estimate, Forecast, Mix, Predictor, Traits
+from rlsched.predictor.learning.gpu_fit import Measured, fit_gpu
+from rlsched.predictor.sharing.gpu import Pair, Sharer
+from rlsched.predictor.sharing.mix import Batch, Estimate, Forecast, Mix, Predictor, Traits
 from rlsched.profiler.job_profile import Gpu
 from rlsched.scheduler.placement.cluster import Cluster
 from rlsched.scheduler.placement.values import GPU, Gpus, KnownProfile, Node

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from rlsched.predictor.cpu_training import fit_cpu
-from rlsched.predictor.dataset import Dataset
-from rlsched.predictor.mix import Predictor
+from rlsched.predictor.learning.cpu_fit import fit_cpu
+from rlsched.predictor.learning.dataset import Dataset
+from rlsched.predictor.measured.runs import cpu_runs, read_runs
 from rlsched.predictor.model import Estimator, Model
-from rlsched.predictor.runs import cpu_runs, read_runs
+from rlsched.predictor.sharing.mix import Predictor
 from rlsched.scheduler.placement.cluster import Cluster
 from rlsched.scheduler.placement.values import GPU, KnownProfile, Node, Pod
 from rlsched.scheduler.simulation.measured import MeasuredSpeeds

@@ -8,8 +8,8 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from rlsched.profiler.cgroups import CpuCgroups
-from rlsched.profiler.files import Json
+from rlsched.profiler.files.disk import Json
+from rlsched.profiler.system.cgroups import CpuCgroups
 from rlsched.scheduler.objects.pods import parse_pod
 from tests.support.control_plane import ControlPlane
 from tests.support.processes import ROOT, eventually

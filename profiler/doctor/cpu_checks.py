@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..counters import ThreadCounters
+from ..jobs.counters import ThreadCounters
 from .examination import Examination
 from .finding import Finding
 from .pace_checks import find_stalls

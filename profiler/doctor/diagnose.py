@@ -4,18 +4,18 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..attach import Attached
-from ..counters import take_snapshot
 from ..errors import InputError, JobError
-from ..gpu import GpuWatch
-from ..job import Command, Job
+from ..files.schema import rounded
 from ..job_profile import JobProfile
-from ..measure import check_times
-from ..pace import Pacer, retention
-from ..pressure import press, stressor_count
+from ..jobs.attached import Attached
+from ..jobs.counters import take_snapshot
+from ..jobs.job import Command, Job
+from ..jobs.pace import Pacer, retention
+from ..jobs.pressure import press, stressor_count
+from ..jobs.watched import JobFinished, Watched
+from ..measuring.measure import check_times
 from ..progress import OnProgress, Progress
-from ..schema import rounded
-from ..watched import JobFinished, Watched
+from ..system.gpu import GpuWatch
 from . import call_checks, cpu_checks, pace_checks, resource_checks, worker_checks
 from .examination import Examination, Pressed
 from .examine import Examiner

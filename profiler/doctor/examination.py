@@ -8,10 +8,10 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from ..counters import Snapshot, Usage
-from ..growth import Reservations
 from ..job_profile import Gpu, Machine, Training
-from ..steps import Report
+from ..jobs.counters import Snapshot, Usage
+from ..jobs.steps import Report
+from ..system.growth import Reservations
 from .stacks import Stacks
 
 

@@ -7,20 +7,20 @@ from contextlib import suppress
 
 import psutil
 
-from ..attach import Attached
-from ..counters import busiest_environment, memory_use, take_snapshot
-from ..description import settings_of, training_of
 from ..errors import InputError
-from ..gpu import GpuWatch, has_driver_open
-from ..growth import read_reservations
 from ..job_profile import thread_settings
-from ..libraries import library_versions
-from ..machine import describe_machine
-from ..pace import first_report
-from ..procfs import command_line, read_text
+from ..jobs.attached import Attached
+from ..jobs.counters import busiest_environment, memory_use, take_snapshot
+from ..jobs.description import settings_of, training_of
+from ..jobs.pace import first_report
+from ..jobs.steps import Report
+from ..jobs.watched import JobFinished, Watched
 from ..progress import Progress
-from ..steps import Report
-from ..watched import JobFinished, Watched
+from ..system.gpu import GpuWatch, has_driver_open
+from ..system.growth import read_reservations
+from ..system.libraries import library_versions
+from ..system.machine import describe_machine
+from ..system.procfs import command_line, read_text
 from .examination import Examination, Process
 from .stacks import Sampler
 from .surroundings import CpuWatch, shared_memory, shared_memory_use

@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import accumulate, combinations, pairwise
 from typing import NamedTuple
 
-from ..counters import Usage
+from ..jobs.counters import Usage
 from .examination import Examination
 from .finding import Finding
 from .stacks import by_call, describe

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from ..growth import bytes_to_come, filling, slope
+from ..system.growth import bytes_to_come, filling, slope
 from .examination import Examination
 from .finding import Finding, size, span
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
-from ..cgroup_counters import UNIFIED, cgroup_folders, limit_bytes, limit_cores, read_use
-from ..procfs import open_files, path_in, read_text
+from ..system.cgroup_counters import UNIFIED, cgroup_folders, limit_bytes, limit_cores, read_use
+from ..system.procfs import open_files, path_in, read_text
 from .examination import SharedMemory, Throttling
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from ..job_profile import Training
+from .config import Settings, as_label
 from .framework import Framework, Logged, Printed
-from .settings import Settings, as_label
 
 _ALGORITHM = re.compile(r"(?<![a-z])(c51|ddpg|dqn|ppg|ppo|pqn|rainbow|rpo|sac|td3)(?![a-z])")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..job_profile import Training
-from .settings import Settings
+from .config import Settings
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ..job_profile import Training
+from .config import Settings, as_label, as_sizes, literal_parts
 from .framework import Framework
-from .settings import Settings, as_label, as_sizes, literal_parts
 
 _OFF_POLICY = ("crossq", "ddpg", "dqn", "qrdqn", "sac", "td3", "tqc")
 _ON_POLICY = ("a2c", "ars", "ppo_lstm", "ppo", "trpo")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ..job_profile import Training
+from .config import Settings, as_label
 from .framework import Framework, Logged, Printed
-from .settings import Settings, as_label
 
 _RUNNERS = ("num_env_runners", "num_rollout_workers", "num_workers")
 # A trial's params.json does not name its algorithm, but has settings that only one has.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ..job_profile import Training
+from .config import Settings, as_label
 from .framework import Framework, Logged, Printed
-from .settings import Settings, as_label
 
 
 def _read_config(settings: Settings) -> Iterator[Training]:

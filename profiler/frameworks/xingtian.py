@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from ..job_profile import Training
+from .config import Settings, as_label
 from .framework import Framework, Logged, Printed
-from .settings import Settings, as_label
 
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _BATCH = {"dqn": 32, "impala": 512, "muzero": 1024, "ppo": 200}

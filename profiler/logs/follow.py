@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import InputError
-from ..procfs import path_in
+from ..system.procfs import path_in
 from .events import Events
 from .formats import FORMATS, format_of
 from .log import Log

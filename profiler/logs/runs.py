@@ -12,9 +12,9 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import InputError
-from ..files import naming_failures
+from ..files.disk import naming_failures
 from ..frameworks import frameworks
-from ..frameworks.settings import Settings
+from ..frameworks.config import Settings
 from ..job_profile import Training
 from .curve import Curve, longest_overlap, steady_rates
 from .events import Events

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from ..frameworks import frameworks, sb3
-from ..frameworks.settings import as_label
+from ..frameworks.config import as_label
 from .lines import Lines
 from .log import Log, Point, as_number
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rlsched.predictor.mix import threads_set_by
-from rlsched.predictor.observations import MAX_MEMBERS, Member, Observation
-from rlsched.profiler.schema import rounded
-from rlsched.profiler.steps import Report
+from rlsched.predictor.measured.observations import MAX_MEMBERS, Member, Observation
+from rlsched.predictor.sharing.mix import threads_set_by
+from rlsched.profiler.files.schema import rounded
+from rlsched.profiler.jobs.steps import Report
 
 from .pod_logs import PodLog
 from .residents import Resident

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rlsched.profiler.errors import InputError
+from rlsched.profiler.jobs.steps import Report
 from rlsched.profiler.logs.lines import without_colours
 from rlsched.profiler.logs.output import Output, timestamp_in
-from rlsched.profiler.steps import Report
 
 from .residents import Resident
 

@@ -8,9 +8,9 @@ from urllib.parse import quote
 import orjson
 from prometheus_client import Counter
 
-from rlsched.predictor.observations import MAX_LOG_BYTES, MAX_OBSERVATIONS, Observation
-from rlsched.profiler.files import Json
-from rlsched.profiler.machine import describe_machine
+from rlsched.predictor.measured.observations import MAX_LOG_BYTES, MAX_OBSERVATIONS, Observation
+from rlsched.profiler.files.disk import Json
+from rlsched.profiler.system.machine import describe_machine
 
 from ..kube.api import Api, ApiError
 from ..objects.loads import NodeLoadSpec

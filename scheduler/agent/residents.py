@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from rlsched.profiler.files import Json
+from rlsched.profiler.files.disk import Json
 from rlsched.profiler.logs.log import as_number
 
 from ..kube.intake import Intake, identity_of

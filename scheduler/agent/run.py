@@ -9,8 +9,8 @@ from pathlib import Path
 from prometheus_client import start_http_server
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.machine import usable_cpus
-from rlsched.profiler.schema import check_name
+from rlsched.profiler.files.schema import check_name
+from rlsched.profiler.system.machine import usable_cpus
 
 from ..kube.api import Api, ApiError
 from ..kube.watch import Watcher

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlsched.profiler.cgroup_counters import PRESSURES, CgroupUse, read_pressure_s, read_use
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.gpu import Device, read_devices
+from rlsched.profiler.system.cgroup_counters import PRESSURES, CgroupUse, read_pressure_s, read_use
+from rlsched.profiler.system.gpu import Device, read_devices
 
 # The cgroupfs driver writes podUID, and systemd's kubepods-burstable-podUID.slice, with underscores.
 _POD = re.compile(r"(?:.*-)?pod([0-9a-f][0-9a-f_-]{31,35})(?:\.slice)?")

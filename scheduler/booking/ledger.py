@@ -11,9 +11,9 @@ from typing import Literal
 
 from cachetools import LRUCache
 
-from rlsched.predictor.fallback import Guarded
-from rlsched.predictor.mix import Predictor
-from rlsched.predictor.observed import Profiled
+from rlsched.predictor.measured.observed import Profiled
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.predictor.sharing.mix import Predictor
 
 from ..placement.cluster import Cluster
 from ..placement.decide import decide

@@ -16,7 +16,7 @@ import orjson
 import urllib3
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Json, StrPath, naming_failures
+from rlsched.profiler.files.disk import Json, StrPath, naming_failures
 
 _CONNECT_S = 5.0
 _PAGE_SIZE = 500

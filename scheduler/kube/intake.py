@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Json
+from rlsched.profiler.files.disk import Json
 
 from ..placement.values import Identity
 

@@ -5,8 +5,8 @@ import threading
 import time
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Json
-from rlsched.profiler.schema import Schema, check_name
+from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.schema import Schema, check_name
 
 from ..placement.values import Identity
 from .intake import Intake

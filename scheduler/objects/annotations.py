@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from rlsched.profiler.schema import check_name
+from rlsched.profiler.files.schema import check_name
 
 from .quantity import parse_quantity
 

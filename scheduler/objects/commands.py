@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Document, StrPath, read_documents
-from rlsched.profiler.job import Command
+from rlsched.profiler.files.disk import Document, StrPath, read_documents
+from rlsched.profiler.files.schema import check_name
+from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.logs.output import compile_steps_regex
-from rlsched.profiler.schema import check_name
 
 from .annotations import STEPS_REGEX
 from .pods import literal_or_cpus

@@ -6,8 +6,8 @@ from typing import Annotated, Generic, NamedTuple, TypeVar
 from pydantic import Field
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Document
-from rlsched.profiler.schema import Schema
+from rlsched.profiler.files.disk import Document
+from rlsched.profiler.files.schema import Schema
 
 from .membership import JOB, JOBSET, KUBEFLOW_JOB, KUBEFLOW_REPLICA_TYPE, RAY_CLUSTER, RAY_NODE_TYPE
 from .shapes import Metadata, PodObject

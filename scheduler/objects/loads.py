@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from rlsched.profiler.files.schema import Schema
 from rlsched.profiler.job_profile import Bytes, Cores
-from rlsched.profiler.schema import Schema
 
 from ..placement.values import Reading, Use
 from .shapes import seconds_of

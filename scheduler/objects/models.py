@@ -5,8 +5,8 @@ import zlib
 from typing import TYPE_CHECKING
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Json
-from rlsched.profiler.schema import Schema
+from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.schema import Schema
 
 if TYPE_CHECKING:
     from rlsched.predictor.model import Model

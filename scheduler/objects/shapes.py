@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from rlsched.profiler.schema import Schema
+from rlsched.profiler.files.schema import Schema
 
 from .quantity import Quantity
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Document
+from rlsched.profiler.files.disk import Document
 
 from .annotations import GANG, GANG_SIZE
 from .controllers import TEMPLATES, JobSpec, Named, Template

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from rlsched.predictor.mix import Mask
+from rlsched.predictor.sharing.mix import Mask
 
 from .matching import holds
 from .table import Table

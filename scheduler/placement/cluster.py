@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from copy import copy
 from typing import Self, TypeVar
 
-from rlsched.predictor.mix import threads_set_by
+from rlsched.predictor.sharing.mix import threads_set_by
 
 from .occupant import Occupant, occupant_of
 from .settings import Settings

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from rlsched.predictor.mix import Floats
+from rlsched.predictor.sharing.mix import Floats
 
 from .cluster import Cluster
 from .matching import alike, label_keys, matches, tolerates

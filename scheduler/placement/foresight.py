@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from rlsched.predictor.fallback import Guarded
-from rlsched.predictor.mix import Mix, Prediction
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.predictor.sharing.mix import Mix, Prediction
 
 from .gpu_sharing import GpuSharing
 from .interference import Objection, find_objection

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rlsched.predictor.mix import Floats, Mask, delayed
+from rlsched.predictor.sharing.mix import Floats, Mask, delayed
 
 from .apart import Apart
 from .cluster import Cluster

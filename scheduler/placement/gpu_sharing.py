@@ -7,7 +7,7 @@ from itertools import permutations
 from statistics import fmean
 from typing import NamedTuple
 
-from rlsched.predictor.mix import GpuPair, Prediction, Predictor, delay_of, slowed
+from rlsched.predictor.sharing.mix import GpuPair, Prediction, Predictor, delay_of, slowed
 
 from .occupant import Occupant
 from .site import Site

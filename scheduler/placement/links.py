@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rlsched.predictor.mix import Floats, Mask
+from rlsched.predictor.sharing.mix import Floats, Mask
 from rlsched.profiler.job_profile import Pacing
 
 from .cluster import Cluster

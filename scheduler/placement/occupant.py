@@ -4,8 +4,8 @@ import struct
 from functools import lru_cache
 from typing import NamedTuple
 
-from rlsched.predictor.demand import demand_of
-from rlsched.predictor.mix import Batch, Mix, Tenant, Traits
+from rlsched.predictor.sharing.demand import demand_of
+from rlsched.predictor.sharing.mix import Batch, Mix, Tenant, Traits
 
 from .values import KnownProfile
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rlsched.predictor.mix import Floats, Mask, Prediction
+from rlsched.predictor.sharing.mix import Floats, Mask, Prediction
 
 from .table import Table
 from .values import Pod

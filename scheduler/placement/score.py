@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rlsched.predictor.demand import cores_wanted
-from rlsched.predictor.mix import Floats, short_name
+from rlsched.predictor.sharing.demand import cores_wanted
+from rlsched.predictor.sharing.mix import Floats, short_name
 
 from .cluster import Cluster
 from .matching import alike, label_keys, matches, tolerates

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rlsched.predictor.mix import Floats, Mask
+from rlsched.predictor.sharing.mix import Floats, Mask
 
 from .cluster import Cluster
 from .foresight import Foresight, Outlook

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from rlsched.predictor.mix import Share
+from rlsched.predictor.sharing.mix import Share
 
 from .occupant import Occupant, footprint, occupant_of
 from .values import Node, Pod, Reading

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rlsched.predictor.mix import Floats, Mask
+from rlsched.predictor.sharing.mix import Floats, Mask
 
 from .site import Figures, Site
 from .values import RACK, ZONE, Node, is_gpu

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from rlsched.predictor.mix import Traits
-from rlsched.predictor.observed import Profiled
+from rlsched.predictor.measured.observed import Profiled
+from rlsched.predictor.sharing.mix import Traits
 from rlsched.profiler.job_profile import JobProfile, Traffic
 from rlsched.profiler.job_profile import Role as Role
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Document, Json
-from rlsched.profiler.in_pod import MESSAGE_PATH
-from rlsched.profiler.kit import python_in
+from rlsched.profiler.files.disk import Document, Json
+from rlsched.profiler.files.schema import as_name, check_name
+from rlsched.profiler.in_image.entry import MESSAGE_PATH
+from rlsched.profiler.in_image.kit import python_in
 from rlsched.profiler.logs.output import compile_steps_regex
-from rlsched.profiler.measure import check_times
-from rlsched.profiler.schema import as_name, check_name
+from rlsched.profiler.measuring.measure import check_times
 
 from ..objects.annotations import GANG, PROFILE, ROLE, STEPS_REGEX
 from ..objects.controllers import TEMPLATES
@@ -147,7 +147,7 @@ def _wrap(pod: Json, order: Order, settings: Json, image: str, where: str) -> No
         raise InputError(f"{where}metadata: {error}") from None
     times = {"duration_s": order.duration_s, "startup_timeout_s": order.startup_timeout_s}
     options = json.dumps(settings | times | {"restart": order.restart and not settings["among_peers"]})
-    profiler = [*python_in(_KIT), "-m", "rlsched.profiler.in_pod", options.replace("$", "$$")]
+    profiler = [*python_in(_KIT), "-m", "rlsched.profiler.in_image.entry", options.replace("$", "$$")]
     job["command"] = [*profiler, *job["command"]]
     job["terminationMessagePath"], job["terminationMessagePolicy"] = MESSAGE_PATH, "FallbackToLogsOnError"
     # The probes' busy processes would spend a quota. A limit that sets the thread count has to stay.
@@ -161,7 +161,7 @@ def _wrap(pod: Json, order: Order, settings: Json, image: str, where: str) -> No
     packer = {
         "name": "rlsched-kit",
         "image": image,
-        "command": ["python", "-m", "rlsched.profiler.kit", _KIT],
+        "command": ["python", "-m", "rlsched.profiler.in_image.kit", _KIT],
         "volumeMounts": [mount],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "resources": {

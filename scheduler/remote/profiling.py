@@ -9,8 +9,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rlsched.profiler.errors import InputError, JobError
-from rlsched.profiler.files import Document, Json, read_documents
-from rlsched.profiler.in_pod import decode
+from rlsched.profiler.files.disk import Document, Json, read_documents
+from rlsched.profiler.in_image.entry import decode
 from rlsched.profiler.job_profile import JobProfile, ProfileMetadata
 from rlsched.profiler.progress import OnProgress
 

@@ -1,1 +1,1 @@
-"""One self-contained HTML page on a sweep or a simulation."""
+"""What became of the jobs of a sweep or a simulation, and one self-contained HTML page on it."""

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from rlsched.profiler.files import write_whole
+from rlsched.profiler.files.disk import write_whole
 
-from ..timeline import FIGURES, Passage, Timeline, show_duration
 from . import charts
+from .timeline import FIGURES, Passage, Timeline, show_duration
 
 _MOST_ROWS = 500
 _HEAD = """<!doctype html>

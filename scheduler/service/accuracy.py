@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from prometheus_client import Histogram
 
-from rlsched.predictor.observations import ObservationLogSpec
-from rlsched.predictor.observed import observed_cases
+from rlsched.predictor.measured.observations import ObservationLogSpec
+from rlsched.predictor.measured.observed import observed_cases
 
 from ..booking.ledger import Ledger
 

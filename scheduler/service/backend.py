@@ -10,11 +10,11 @@ from typing import Protocol
 from urllib.parse import quote
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Json
+from rlsched.profiler.files.disk import Json
 
+from ..booking.intakes import list_once
 from ..booking.ledger import Ledger
 from ..booking.notices import Notice
-from ..intake import list_once
 from ..kube.api import Api, ApiError
 from ..kube.config import SCHEDULER_NAME
 from ..kube.lease import Lease

@@ -5,7 +5,7 @@ import logging
 import math
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Json
+from rlsched.profiler.files.disk import Json
 
 from ..booking.ledger import BindRefused, Ledger, why_refused
 from ..booking.notices import Notice

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from rlsched.profiler.files import Json
-from rlsched.profiler.schema import Schema
+from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.schema import Schema
 
 from ..kube.intake import identity_of
 

@@ -14,9 +14,9 @@ from pydantic import Field
 from rlsched.predictor.model import MAX_CPUS
 from rlsched.predictor.report import PredictedJob, predict_jobs
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import Json, parse_documents, read_bytes
+from rlsched.profiler.files.disk import Json, parse_documents, read_bytes
+from rlsched.profiler.files.schema import ClosedSchema
 from rlsched.profiler.job_profile import JobProfile
-from rlsched.profiler.schema import ClosedSchema
 
 from ..booking.ledger import Ledger
 from ..dry_run import place_documents

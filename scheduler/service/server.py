@@ -15,14 +15,14 @@ from typing import NamedTuple
 import uvicorn
 from fastapi import FastAPI
 
-from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator, Model
+from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import read_documents
+from rlsched.profiler.files.disk import read_documents
 
+from ..booking.intakes import Observations
 from ..booking.ledger import Ledger
 from ..dry_run import load_cluster
-from ..intake import Observations
 from ..kube.api import Api
 from ..kube.lease import Lease
 from ..kube.watch import Watcher

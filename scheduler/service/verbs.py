@@ -9,7 +9,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request, Response
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.schema import Schema
+from rlsched.profiler.files.schema import Schema
 
 from .bodies import BODY, decode, read_body, takes
 from .extender import Extender

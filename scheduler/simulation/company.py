@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from rlsched.predictor.mix import GpuPair, Mix, Predictor, delay_of, slowed
+from rlsched.predictor.sharing.mix import GpuPair, Mix, Predictor, delay_of, slowed
 
 from ..placement.occupant import Occupant
 from ..placement.values import Node

@@ -11,11 +11,21 @@ from itertools import pairwise
 
 import numpy as np
 
-from rlsched.predictor.corpus import Run
-from rlsched.predictor.demand import demand_of
-from rlsched.predictor.gpu_training import Measured
-from rlsched.predictor.mix import Batch, Estimate, Floats, Forecast, GpuPair, Mix, Tenant, Traits, short_name
-from rlsched.predictor.prior import fair_share
+from rlsched.predictor.learning.gpu_fit import Measured
+from rlsched.predictor.measured.corpus import Run
+from rlsched.predictor.sharing.demand import demand_of
+from rlsched.predictor.sharing.mix import (
+    Batch,
+    Estimate,
+    Floats,
+    Forecast,
+    GpuPair,
+    Mix,
+    Tenant,
+    Traits,
+    short_name,
+)
+from rlsched.predictor.sharing.prior import fair_share
 
 _NEAREST = 3
 _LEAST = 0.005  # so that every job ends

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from rlsched.predictor.fallback import Guarded
-from rlsched.predictor.mix import Floats, Predictor
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.predictor.sharing.mix import Floats, Predictor
 
 from ..booking.ledger import Ledger
 from ..placement.cluster import Cluster

@@ -9,13 +9,13 @@ from itertools import count
 
 import numpy as np
 
-from rlsched.predictor.mix import Predictor
+from rlsched.predictor.sharing.mix import Predictor
 
 from ..placement.cluster import Cluster
 from ..placement.fit import NO_ROOM
 from ..placement.outcome import Decision
 from ..placement.values import Node, Pod
-from ..timeline import Passage, Timeline
+from ..report.timeline import Passage, Timeline
 from .company import Seat, Speed, Speedometer
 from .policies import Policy
 from .trace import Arrival

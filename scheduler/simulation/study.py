@@ -5,20 +5,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from rlsched.predictor.corpus import Run
-from rlsched.predictor.fallback import Guarded
-from rlsched.predictor.mix import Predictor
+from rlsched.predictor.measured.corpus import Run
+from rlsched.predictor.measured.runs import cpu_runs, gpu_rows, read_runs
 from rlsched.predictor.model import Estimator, Model
-from rlsched.predictor.runs import cpu_runs, gpu_rows, read_runs
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.predictor.sharing.mix import Predictor
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import read_documents
+from rlsched.profiler.files.disk import read_documents
 
 from ..booking.ledger import Ledger
 from ..dry_run import load_cluster
 from ..placement.cluster import Cluster
 from ..placement.settings import Settings
 from ..placement.values import KnownProfile
-from ..timeline import Timeline
+from ..report.timeline import Timeline
 from .measured import MeasuredSpeeds
 from .policies import SCORINGS, Ours, Stock
 from .replay import replay

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files import naming_failures, read_bytes, write_whole
+from rlsched.profiler.files.disk import naming_failures, read_bytes, write_whole
+from rlsched.profiler.files.schema import Amount, Schema
 from rlsched.profiler.job_profile import JobProfile, read_profiles
-from rlsched.profiler.schema import Amount, Schema
 
 from .entries import Entry
 

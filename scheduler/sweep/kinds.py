@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from rlsched.profiler.files.schema import as_name
 from rlsched.profiler.job_profile import JobProfile, ProfileSpec, profile_named, thread_settings
-from rlsched.profiler.machine import describe_machine
-from rlsched.profiler.schema import as_name
-from rlsched.profiler.tuning import settings_for_sweep
+from rlsched.profiler.measuring.tuning import settings_for_sweep
+from rlsched.profiler.system.machine import describe_machine
 
 from ..placement.values import KnownProfile, Named
 from .entries import Entry, Sweep, digest_of

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from rlsched.predictor.fallback import Guarded
-from rlsched.predictor.mix import Traits
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.predictor.sharing.mix import Traits
 
 from ..objects.workloads import MAX_PODS
 from ..placement.cluster import DEFAULT_FLOOR, Cluster

@@ -10,17 +10,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator, Model
+from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.gauge import Gauge
-from rlsched.profiler.in_company import Scout
-from rlsched.profiler.job import Job, describe_exit
 from rlsched.profiler.job_profile import profile_named
+from rlsched.profiler.jobs.gauge import Gauge
+from rlsched.profiler.jobs.job import Job, describe_exit
+from rlsched.profiler.measuring.in_company import Scout
 
 from ..placement.cluster import DEFAULT_FLOOR
 from ..placement.settings import Settings
-from ..timeline import Passage, State
+from ..report.timeline import Passage, State
 from .entries import Sweep
 from .folder import Folder, Record, open_folder
 from .kinds import Kind, kinds_of

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from rlsched.profiler.job import Command
+from rlsched.profiler.jobs.job import Command
 
 from ..objects.commands import INDEX_VARIABLE
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlsched.profiler.gauge import Gauge
+from rlsched.profiler.jobs.gauge import Gauge
 
-from ..timeline import Passage
+from ..report.timeline import Passage
 from .entries import Entry
 from .kinds import Kind
 

@@ -9,9 +9,9 @@ from typing import Self
 
 import psutil
 
-from rlsched.profiler.cgroup_counters import cgroup_folders, limit_bytes, limit_cores
-from rlsched.profiler.gpu import read_devices
-from rlsched.profiler.machine import usable_cpus
+from rlsched.profiler.system.cgroup_counters import cgroup_folders, limit_bytes, limit_cores
+from rlsched.profiler.system.gpu import read_devices
+from rlsched.profiler.system.machine import usable_cpus
 
 from ..placement.values import GPU, Gpus, Node
 

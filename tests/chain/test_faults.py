@@ -10,10 +10,10 @@ import pytest
 import zmq
 
 from rlsched.chain import Actor, ChainError, Learner, LearnerLost
-from rlsched.chain.joining import join
-from rlsched.chain.meeting import Place
+from rlsched.chain.local.meeting import Place
+from rlsched.chain.network.joining import join
+from rlsched.chain.network.wire import Kind, Note
 from rlsched.chain.trust import Key
-from rlsched.chain.wire import Kind, Note
 from tests.support.chain_peer import SECRET, number_of, numbered
 from tests.support.namespaces import can_make_nodes
 from tests.support.processes import eventually, free_port, frozen

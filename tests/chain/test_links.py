@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from rlsched.chain.wire import SILENCE_S
+from rlsched.chain.network.wire import SILENCE_S
 from tests.support.chain_peer import SECRET
 from tests.support.namespaces import can_make_nodes, nodes
 from tests.support.processes import frozen

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from rlsched.predictor import train
-from rlsched.predictor.corpus import DEFAULT_CORPUS
-from rlsched.predictor.observations import MAX_LOG_BYTES
+from rlsched.predictor.measured.corpus import DEFAULT_CORPUS
+from rlsched.predictor.measured.observations import MAX_LOG_BYTES
 from rlsched.profiler import profile
 from rlsched.scheduler.objects.models import to_object
 from tests.support.kubelet import Kubelet

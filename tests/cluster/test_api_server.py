@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.scheduler.booking.intakes import Nodes
 from rlsched.scheduler.booking.ledger import Ledger
-from rlsched.scheduler.intake import Nodes
 from rlsched.scheduler.kube import api
 from rlsched.scheduler.kube.watch import Watcher
 from tests.support.objects import node, pod, profile, profiles, shipped_corpus, write

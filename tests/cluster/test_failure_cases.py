@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from fastapi.testclient import TestClient
 
-from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator
+from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.kube import api, watch
 from rlsched.scheduler.service.backend import KubeBackend

@@ -2,8 +2,8 @@ import signal
 
 import pytest
 
-from rlsched.predictor.corpus import DEFAULT_CORPUS, extend_corpus, read_corpus
-from rlsched.predictor.plan import plan_trials
+from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, extend_corpus, read_corpus
+from rlsched.predictor.measured.plan import plan_trials
 from rlsched.profiler import InputError
 from tests.support.objects import pod, shipped_corpus, write
 from tests.support.processes import RLSCHED, STEPS, eventually, rlsched, running, toy

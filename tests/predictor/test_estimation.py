@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsched.predictor import estimate_profile, predict
-from rlsched.predictor.config import Algorithm
-from rlsched.predictor.solo import Shape, shipped_solo_model
-from rlsched.predictor.solo_training import described, environment_splits, fit_solo, measured_solo
+from rlsched.predictor.learning.solo_fit import described, environment_splits, fit_solo, measured_solo
+from rlsched.predictor.solo.config import Algorithm
+from rlsched.predictor.solo.costs import Shape, shipped_solo_model
 from rlsched.profiler import InputError, JobProfile, read_profiles
 from rlsched.scheduler import place
 from tests.support.objects import node, pod, profile, shipped_corpus

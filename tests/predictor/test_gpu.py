@@ -8,16 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsched.predictor import Model, evaluate, predict, train
-from rlsched.predictor.calibration import calibrate
-from rlsched.predictor.corpus import JobRecord, Member, extend_corpus
-from rlsched.predictor.dataset import learnable
-from rlsched.predictor.gpu import shipped_gpu_model
-from rlsched.predictor.mix import Mix, Tenant, Traits, short_name
+from rlsched.predictor.learning.dataset import learnable
+from rlsched.predictor.measured.calibration import calibrate
+from rlsched.predictor.measured.corpus import JobRecord, Member, extend_corpus
+from rlsched.predictor.measured.runs import gpu_rows, read_runs
 from rlsched.predictor.model import Estimator
-from rlsched.predictor.runs import gpu_rows, read_runs
+from rlsched.predictor.sharing.gpu import shipped_gpu_model
+from rlsched.predictor.sharing.mix import Mix, Tenant, Traits, short_name
 from rlsched.profiler import InputError, JobProfile
 from rlsched.profiler import profile as measure
-from rlsched.profiler.job import Command
+from rlsched.profiler.jobs.job import Command
 from tests.support.nvml import MODEL, install_gpu
 from tests.support.objects import profile, shipped_corpus
 from tests.support.processes import STEPS, toy
@@ -128,7 +128,7 @@ def test_too_few_pairs_are_refused(tmp_path, use, count):
 def test_a_profile_records_the_gpu_only_of_a_job_that_uses_it(monkeypatch, tmp_path, hides_pids):
     install_gpu(monkeypatch, tmp_path, hides_pids=hides_pids)
     if hides_pids:
-        monkeypatch.setattr("rlsched.profiler.gpu.has_driver_open", lambda pid: True)
+        monkeypatch.setattr("rlsched.profiler.system.gpu.has_driver_open", lambda pid: True)
     user, other = (
         measure(toy("--tag", tag), name="toy", steps_regex=STEPS, duration_s=1, restart=False).spec
         for tag in (tmp_path, "none")

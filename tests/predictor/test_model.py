@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlsched.predictor import Model, predict
-from rlsched.predictor.mix import Mix, Tenant, Traits
 from rlsched.predictor.model import DEFAULT_MODEL, Estimator
+from rlsched.predictor.sharing.mix import Mix, Tenant, Traits
 from rlsched.profiler import InputError, JobProfile
 from tests.support.objects import profile, shipped_corpus
 

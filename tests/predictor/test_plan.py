@@ -4,7 +4,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsched.predictor.plan import plan_trials
+from rlsched.predictor.measured.plan import plan_trials
 
 NAMES = [f"job-{i}" for i in range(50)]
 PLANS = st.tuples(st.integers(1, 50).map(lambda n: NAMES[:n]), st.sampled_from([1, 2, 8, 64]))

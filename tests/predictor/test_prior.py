@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsched.predictor.mix import Batch, Mix, Tenant
-from rlsched.predictor.prior import fair_share
+from rlsched.predictor.sharing.mix import Batch, Mix, Tenant
+from rlsched.predictor.sharing.prior import fair_share
 
 
 def kept(*nodes):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from rlsched.predictor import Model, evaluate, predict, train
-from rlsched.predictor.corpus import DEFAULT_CORPUS
-from rlsched.predictor.dataset import Dataset, splits
-from rlsched.predictor.evaluation import estimate_left_out, noise_floor
+from rlsched.predictor.learning.dataset import Dataset, splits
+from rlsched.predictor.learning.evaluation import estimate_left_out, noise_floor
+from rlsched.predictor.measured.corpus import DEFAULT_CORPUS
+from rlsched.predictor.measured.runs import cpu_runs, read_runs
 from rlsched.predictor.model import Estimator
-from rlsched.predictor.runs import cpu_runs, read_runs
 from rlsched.profiler import InputError
 from tests.support.objects import shipped_corpus
 from tests.support.processes import ROOT

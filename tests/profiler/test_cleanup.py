@@ -7,9 +7,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rlsched.profiler.cgroups import find_cpu_cgroups
-from rlsched.profiler.job import Command, Job
-from rlsched.profiler.pressure import pressure
+from rlsched.profiler.jobs.job import Command, Job
+from rlsched.profiler.jobs.pressure import pressure
+from rlsched.profiler.system.cgroups import find_cpu_cgroups
 from tests.support.objects import pod, write
 from tests.support.processes import RLSCHED, STEPS, eventually, rlsched, running, tagged, toy
 

@@ -3,9 +3,9 @@ from importlib.metadata import version
 
 import pytest
 
-from rlsched.profiler.cgroups import find_cpu_cgroups
-from rlsched.profiler.colocation import Bench, Entrant
-from rlsched.profiler.job import Command
+from rlsched.profiler.jobs.job import Command
+from rlsched.profiler.measuring.colocation import Bench, Entrant
+from rlsched.profiler.system.cgroups import find_cpu_cgroups
 from tests.support.processes import STEPS, tagged, toy
 
 BUSY = Command("busy", tuple(toy("--busy", "--report-every", 2)), STEPS)

@@ -14,9 +14,9 @@ import httpx
 import pytest
 
 from rlsched.profiler import profile
-from rlsched.profiler.cgroups import find_cpu_cgroups
 from rlsched.profiler.doctor.diagnose import diagnose
-from rlsched.profiler.job import Command
+from rlsched.profiler.jobs.job import Command
+from rlsched.profiler.system.cgroups import find_cpu_cgroups
 from tests.support.jvm import build_service
 from tests.support.nvml import install_gpu
 from tests.support.processes import (

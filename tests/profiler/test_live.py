@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from rlsched.profiler import profile, read_profiles
+from rlsched.profiler.jobs.steps import StepCounter
 from rlsched.profiler.logs.follow import Follower
 from rlsched.profiler.logs.output import Output
 from rlsched.profiler.logs.tables import Csv, Monitor
-from rlsched.profiler.steps import StepCounter
 from rlsched.scheduler import place
 from tests.support.objects import node, pod
 from tests.support.processes import STEPS, q_job, rlsched, running, toy

@@ -15,13 +15,13 @@ from hypothesis import strategies as st
 
 from rlsched.predictor import estimate_profiles
 from rlsched.profiler import InputError, read_profiles
-from rlsched.profiler.frameworks.settings import literal_parts
+from rlsched.profiler.frameworks.config import literal_parts
+from rlsched.profiler.jobs.steps import StepCounter
 from rlsched.profiler.logs.curve import Curve, steady_rates
 from rlsched.profiler.logs.events import Events
 from rlsched.profiler.logs.formats import FORMATS
 from rlsched.profiler.logs.log import Point
 from rlsched.profiler.logs.runs import describe_jobs
-from rlsched.profiler.steps import StepCounter
 from tests.support.processes import SAMPLES, rlsched
 
 CAPTURED = Path(__file__).with_name("captured")

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsched.profiler.pace import Cycle, Slice, retention
-from rlsched.profiler.steps import Report
+from rlsched.profiler.jobs.pace import Cycle, Slice, retention
+from rlsched.profiler.jobs.steps import Report
 
 
 @given(st.floats(0, 1), st.lists(st.tuples(st.floats(0.1, 10), st.floats(0, 10)), min_size=1, max_size=5))

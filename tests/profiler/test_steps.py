@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsched.profiler import InputError
+from rlsched.profiler.jobs.steps import StepCounter
 from rlsched.profiler.logs.output import parse_count
-from rlsched.profiler.steps import StepCounter
 
 TABLE = "| time/              |      |\n|    fps             | 273  |\n|    total_timesteps | {} |\n"
 

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from rlsched.profiler.job_profile import Memory
-from rlsched.profiler.tuning import Trial
+from rlsched.profiler.measuring.tuning import Trial
+from rlsched.scheduler.objects.patches import Target, patch_for
 from rlsched.scheduler.objects.shapes import Container
-from rlsched.scheduler.patching import Target, patch_for
 from tests.support.control_plane import find_programs
 from tests.support.objects import container, marked, pod, workload, write
 from tests.support.processes import RLSCHED, corpus_job, q_job, rlsched, sb3

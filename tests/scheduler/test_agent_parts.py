@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rlsched.predictor.observations import ObservationLogSpec
-from rlsched.predictor.observed import Profiled, observed_cases
+from rlsched.predictor.measured.observations import ObservationLogSpec
+from rlsched.predictor.measured.observed import Profiled, observed_cases
 from rlsched.profiler import JobProfile
-from rlsched.profiler.cgroup_counters import CgroupUse
-from rlsched.profiler.gpu import Device
+from rlsched.profiler.system.cgroup_counters import CgroupUse
+from rlsched.profiler.system.gpu import Device
 from rlsched.scheduler.agent.node_load import describe_load, is_due
 from rlsched.scheduler.agent.observer import Observer
 from rlsched.scheduler.agent.pod_logs import PodLog

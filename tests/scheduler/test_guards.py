@@ -9,13 +9,13 @@ import httpx
 import pytest
 from fastapi.testclient import TestClient
 
-from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator
+from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler import InputError
-from rlsched.profiler.files import as_documents
+from rlsched.profiler.files.disk import as_documents
 from rlsched.scheduler import place
+from rlsched.scheduler.booking.intakes import load_documents
 from rlsched.scheduler.booking.ledger import Ledger
-from rlsched.scheduler.intake import load_documents
 from rlsched.scheduler.service.backend import MemoryBackend
 from rlsched.scheduler.service.metrics import Metrics
 from rlsched.scheduler.service.rest import Access

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator
+from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.placement.settings import Settings
 from rlsched.scheduler.placement.values import Node, Pod

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsched.predictor.fallback import Guarded
-from rlsched.predictor.mix import Batch, Estimate, Forecast
 from rlsched.predictor.model import Estimator
-from rlsched.profiler.files import as_documents
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.predictor.sharing.mix import Batch, Estimate, Forecast
+from rlsched.profiler.files.disk import as_documents
 from rlsched.scheduler import place
+from rlsched.scheduler.booking.intakes import load_documents
 from rlsched.scheduler.booking.ledger import Ledger
-from rlsched.scheduler.intake import load_documents
 from rlsched.scheduler.objects.pods import parse_pod
 from rlsched.scheduler.placement.decide import decide
 from rlsched.scheduler.placement.foresight import Foresight

@@ -9,7 +9,7 @@ from html.parser import HTMLParser
 import pytest
 
 from rlsched.scheduler.report.page import write_report
-from rlsched.scheduler.timeline import Passage, Timeline
+from rlsched.scheduler.report.timeline import Passage, Timeline
 
 NAME = '"><script>document.title="lost"</script></title></svg><img src=x>&amp;'
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)

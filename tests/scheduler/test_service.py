@@ -10,12 +10,12 @@ import pytest
 import yaml
 from fastapi.testclient import TestClient
 
-from rlsched.predictor.fallback import Guarded
 from rlsched.predictor.model import Estimator
-from rlsched.profiler.files import as_documents
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.profiler.files.disk import as_documents
 from rlsched.scheduler import place
+from rlsched.scheduler.booking.intakes import load_documents
 from rlsched.scheduler.booking.ledger import Ledger
-from rlsched.scheduler.intake import load_documents
 from rlsched.scheduler.service.backend import MemoryBackend
 from rlsched.scheduler.service.metrics import Metrics
 from rlsched.scheduler.service.rest import MAX_REST_BYTES, Access

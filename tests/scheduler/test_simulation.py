@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlsched.predictor.corpus import DEFAULT_CORPUS
-from rlsched.predictor.fallback import Prior
-from rlsched.predictor.gpu import Pair, Sharer
-from rlsched.predictor.gpu_training import Measured
-from rlsched.predictor.mix import GpuPair, Mix, Tenant, Traits
+from rlsched.predictor.learning.gpu_fit import Measured
+from rlsched.predictor.measured.corpus import DEFAULT_CORPUS
+from rlsched.predictor.sharing.fallback import Prior
+from rlsched.predictor.sharing.gpu import Pair, Sharer
+from rlsched.predictor.sharing.mix import GpuPair, Mix, Tenant, Traits
 from rlsched.profiler import InputError
 from rlsched.profiler.job_profile import Gpu
 from rlsched.scheduler.objects.nodes import parse_node

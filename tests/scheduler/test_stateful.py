@@ -8,13 +8,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from rlsched.predictor.fallback import Guarded
-from rlsched.predictor.mix import Mix, Tenant, Traits
 from rlsched.predictor.model import Estimator
+from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.predictor.sharing.mix import Mix, Tenant, Traits
 from rlsched.profiler import JobProfile
-from rlsched.profiler.files import as_documents
+from rlsched.profiler.files.disk import as_documents
+from rlsched.scheduler.booking.intakes import Pods, load_documents
 from rlsched.scheduler.booking.ledger import Ledger
-from rlsched.scheduler.intake import Pods, load_documents
 from rlsched.scheduler.kube.api import ApiError
 from rlsched.scheduler.objects.pods import parse_pod
 from rlsched.scheduler.placement.settings import Settings

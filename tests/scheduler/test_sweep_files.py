@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlsched.profiler import InputError
-from rlsched.profiler.job import Command
+from rlsched.profiler.jobs.job import Command
 from rlsched.scheduler.sweep.entries import read_sweep
 from rlsched.scheduler.sweep.folder import Record, open_folder
 from rlsched.scheduler.sweep.lines import read_lines

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from rlsched.predictor.fallback import Guarded, Prior
+from rlsched.predictor.sharing.fallback import Guarded, Prior
 from rlsched.scheduler.booking.ledger import BindRefused, Ledger
 from rlsched.scheduler.placement.settings import Settings
 from rlsched.scheduler.placement.values import Node, Pod

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from rlsched.profiler.cgroup_counters import UNIFIED, cgroup_folders
+from rlsched.profiler.system.cgroup_counters import UNIFIED, cgroup_folders
 
 from .processes import RLSCHED, eventually, free_port, running
 

@@ -1,0 +1,1 @@
+"""The path between processes on one node, through shared memory."""

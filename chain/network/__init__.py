@@ -1,0 +1,1 @@
+"""The path between nodes, through ZeroMQ."""

@@ -1,0 +1,1 @@
+"""Fit models, and judge them on jobs that they never saw."""

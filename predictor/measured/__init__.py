@@ -1,0 +1,1 @@
+"""What models learn from: corpora of calibrated groups, and a cluster's observations."""

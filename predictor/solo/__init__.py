@@ -1,0 +1,1 @@
+"""Estimate a profile for a job that has not been measured."""

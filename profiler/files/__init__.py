@@ -1,0 +1,1 @@
+"""Read users' files into checked values, and write files whole. Every package but the chain uses these."""

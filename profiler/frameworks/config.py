@@ -1,0 +1,115 @@
+"""Take single typed values from a framework's configuration. Nothing else leaves it, so no secret does."""
+
+import ast
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from ..errors import InputError
+from ..files.disk import parse_settings, read_bytes
+from ..job_profile import LABEL, Training
+
+MAX_CONFIG_BYTES = 16 * 2**20
+_LONGEST_SOURCE = 10_000
+
+
+class Settings:
+    """Each getter takes alternative keys, with dots between levels, and answers None if none is set."""
+
+    def __init__(self, values: object, path: Path, prefix: str = "") -> None:
+        self.values: Mapping[object, object] = values if isinstance(values, dict) else {}
+        self.path = path
+        self._prefix = prefix
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(parse_settings(read_bytes(path, MAX_CONFIG_BYTES), str(path)), path)
+
+    @classmethod
+    def of_flags(cls, argv: Sequence[str]) -> Self:
+        """`--num-envs 4` and `--num-envs=4` both set num_envs."""
+        values = {}
+        for word, following in zip(argv, [*argv[1:], ""], strict=True):
+            if word.startswith("--"):
+                name, equals, value = word[2:].partition("=")
+                values[name.replace("-", "_")] = value if equals else following
+        return cls(values, Path("the command line"))
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.values
+
+    def part(self, key: str) -> Self:
+        return type(self)(self.values.get(key), self.path, f"{self._prefix}{key}.")
+
+    def parts(self) -> dict[str, Self]:
+        return {k: self.part(k) for k, v in self.values.items() if isinstance(k, str) and isinstance(v, dict)}
+
+    def choices(self, key: str) -> list[object]:
+        """Each value of a grid search, or the one value."""
+        value: object = self.values
+        for level in key.split("."):
+            value = value.get(level) if isinstance(value, dict) else None
+        grid = value.get("grid_search") if isinstance(value, dict) else None
+        return grid if isinstance(grid, list) and grid else [value]
+
+    def get(self, *keys: str) -> object:
+        return next((value for key in keys if (value := self.choices(key)[0]) is not None), None)
+
+    def number(self, *keys: str) -> float | None:
+        """Frameworks write -1 or "auto" for what they will work out themselves."""
+        for key in keys:
+            value = self.get(key)
+            if value is None or value in ("auto", "None") or isinstance(value, dict):
+                continue
+            with suppress(ValueError, OverflowError):
+                if isinstance(value, int | float | str) and math.isfinite(number := float(value)):
+                    if number < 0:
+                        continue
+                    return number
+            raise InputError(f"{self.path}: {self._prefix}{key}: expected a number")
+        return None
+
+    def count(self, *keys: str) -> int | None:
+        number = self.number(*keys)
+        return None if number is None else int(number)
+
+    def sizes(self, *keys: str) -> tuple[int, ...] | None:
+        return as_sizes(self.get(*keys))
+
+    def training(self, **fields: object) -> Training:
+        return Training.parse(fields, f"{self.path}: {self._prefix}".removesuffix(".").removesuffix(": "))
+
+
+def as_label(value: object) -> str | None:
+    """A plain name, such as ALE/Pong-v5. An address, which may hold a password, is not one."""
+    return value if isinstance(value, str) and re.fullmatch(LABEL, value) and "//" not in value else None
+
+
+def as_sizes(value: object) -> tuple[int, ...] | None:
+    if isinstance(value, list | tuple) and all(type(size) is int and size > 0 for size in value):
+        return tuple(value)
+    return None
+
+
+def literal_parts(source: str) -> object:
+    """The value of Python source such as `dict(net_arch=[64], fn=nn.ReLU)`, with None for any code."""
+
+    def value_of(node: ast.expr) -> object:
+        match node:
+            case ast.Call(func=ast.Name(id="dict"), args=[]):
+                return {keyword.arg: value_of(keyword.value) for keyword in node.keywords}
+            case ast.Dict():
+                pairs = zip(node.keys, node.values, strict=True)
+                return {key.value: value_of(value) for key, value in pairs if isinstance(key, ast.Constant)}
+            case ast.List() | ast.Tuple():
+                return [value_of(item) for item in node.elts]
+            case ast.Constant():
+                return node.value
+        return None
+
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        return value_of(ast.parse(source[:_LONGEST_SOURCE].strip(), mode="eval").body)
+    return None

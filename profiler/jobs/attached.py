@@ -1,0 +1,68 @@
+"""Watch a process that is running already. It is only read from: never signalled, confined or pressed."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ..errors import InputError
+from ..files.disk import naming_failures
+from .watched import JobFinished, Watched
+
+
+class Attached(Watched):
+    def __init__(
+        self,
+        pid: int,
+        steps_regex: str | None,
+        log: Path | None = None,
+        on_wait: Callable[[], None] = lambda: None,
+    ) -> None:
+        try:
+            self._root = psutil.Process(pid)
+        except (psutil.Error, ValueError, OverflowError):
+            raise InputError(f"no process has the id {pid}") from None
+        if log:
+            with naming_failures(log, "read"):
+                if (
+                    log.is_dir() or log.is_fifo() or log.is_char_device()
+                ):  # we would take the job's lines away
+                    raise InputError(f"{log}: cannot be followed: it is not a plain file")
+                log.open("rb").close()
+        self._named_log = log
+        super().__init__(f"process {pid}", steps_regex, log, on_wait)
+
+    def processes(self) -> list[psutil.Process]:
+        with suppress(psutil.Error):
+            tree = [self._root, *self._root.children(recursive=True)]
+            ours = {os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))}
+            return [p for p in tree if p is self._root or p.pid not in ours or self._root.pid in ours]
+        return []
+
+    def why_no_steps(self) -> str:
+        if self._named_log:
+            return (
+                f"{self._named_log} gained no line with a step count. A job of your own needs --steps-regex."
+            )
+        if not os.access(f"/proc/{self._root.pid}/fd", os.R_OK) and self._root.is_running():
+            return "it is another user's, so its open files cannot be seen. Name its log with --log."
+        return (
+            "none of its open files gained a step count, and output to a terminal or a pipe cannot be seen"
+            " from outside. Name its log with --log; a job of your own also needs --steps-regex."
+        )
+
+    def last_output(self) -> str:
+        return ""
+
+    def _check_running(self) -> None:
+        with suppress(psutil.Error):
+            if self._root.is_running() and self._root.status() != psutil.STATUS_ZOMBIE:
+                return
+        raise JobFinished
+
+    def _read_output(self, timeout_s: float) -> float | None:
+        time.sleep(timeout_s)
+        return None

@@ -1,0 +1,231 @@
+"""Run a command, follow its step count, pause it, and end it with nothing left behind."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from ..errors import InputError, JobError
+from ..files.disk import naming_failures
+from .interpreter import python_command
+from .watched import JobFinished, Watched
+
+# Each wake-up costs CPU time, so the output of a job that prints often is read in batches.
+_READ_INTERVAL_S = 0.08
+_FLOOD_BYTES = 2**20
+_BUSY_OUTPUT_BYTES = 12_000  # a terminal buffers little more than this, and the job must not wait for us
+
+
+@dataclass(frozen=True)
+class Command:
+    """A job to measure. `env` adds to this process's environment."""
+
+    name: str
+    argv: tuple[str, ...]
+    steps_regex: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: str | None = None
+
+
+class Job(Watched):
+    """A command that we run. Its clock stands still while it is paused.
+
+    With `output`, it adds to that file itself, and so never waits for us. The file is then only polled.
+    """
+
+    def __init__(
+        self,
+        command: Command,
+        *,
+        cpus: Collection[int] = (),
+        cgroup: Path | None = None,
+        output: Path | None = None,
+        read_interval_s: float = _READ_INTERVAL_S,
+        on_wait: Callable[[], None] = lambda: None,
+    ) -> None:
+        if not command.argv:
+            raise InputError("no command to run: give it after --, as in `-- python train.py`")
+        super().__init__(command.name, command.steps_regex, None, on_wait)
+        self.command = command
+        self._read_interval_s = read_interval_s
+        self._paused_at: float | None = None
+        self._groups: set[int] = set()
+        self.exit_status: int | None = None  # negative for a signal
+        self.last_output_s = 0.0
+        self._outputs: list[int] = []
+        self._has_log = output is not None
+        self._start(list(cpus), cgroup, output)
+        self._zero = time.monotonic()
+
+    def _start(self, cpus: list[int], cgroup: Path | None, output: Path | None) -> None:
+        # Programs that buffer a pipe write to a terminal line by line. The variable covers Python
+        # programs that are piped through something else.
+        if output:
+            ours, job_stdout = _open_log(output)
+            self._outputs, job_stderr = [ours], os.dup(job_stdout)
+        else:
+            (stdout, job_stdout), (stderr, job_stderr) = _open_terminal(), _open_terminal()
+            self._outputs = [stdout, stderr]
+        order = {
+            "argv": self.command.argv,
+            "env": {**os.environ, "PYTHONUNBUFFERED": "1", **self.command.env},
+            "cwd": self.command.cwd,
+            "cpus": cpus,
+            "cgroup": cgroup and str(cgroup),
+            "stdout": job_stdout,
+            "stderr": job_stderr,
+        }
+        # A new process group, but not a new session: the kernel would give a session its own share of the
+        # CPU on some machines and not on others, and probes must mean the same everywhere.
+        self._keeper = subprocess.Popen(
+            [*python_command(), "-I", "-S", str(Path(__file__).with_name("keeper.py"))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=job_stderr,
+            pass_fds=(job_stdout, job_stderr),
+            process_group=0,
+            bufsize=0,
+        )
+        os.close(job_stdout)
+        os.close(job_stderr)
+        assert self._keeper.stdin
+        assert self._keeper.stdout
+        self._lifeline, self._status = self._keeper.stdin, self._keeper.stdout
+        self._poll = select.poll()
+        for descriptor in (*self._outputs, self._status.fileno()):
+            self._poll.register(descriptor, select.POLLIN)
+        self._lifeline.write(json.dumps(order).encode() + b"\n")
+        word, _, detail = self._status.readline().decode().strip().partition(" ")
+        if word != "started":
+            self.stop()
+            raise InputError(f"cannot start {self.command.argv[0]!r}: {detail or 'no cause was given'}")
+
+    def now_s(self) -> float:
+        return (self._paused_at or time.monotonic()) - self._zero
+
+    def processes(self) -> list[psutil.Process]:
+        """Descendants that have detached are among them."""
+        with suppress(psutil.Error):
+            return psutil.Process(self._keeper.pid).children(recursive=True)
+        return []
+
+    def reaped_cpu_s(self) -> float:
+        times = psutil.Process(self._keeper.pid).cpu_times()
+        return times.children_user + times.children_system
+
+    def _read_output(self, timeout_s: float) -> float | None:
+        steps, size = None, 0
+        for descriptor, _ in self._poll.poll(timeout_s * 1000):
+            if descriptor in self._outputs:
+                chunk = _newest(descriptor) if self._has_log else _drain(descriptor)
+                size += len(chunk)
+                if (count := self.counter.feed(descriptor, chunk)) is not None:
+                    steps = count
+            else:
+                line = self._status.readline().split()
+                self.exit_status = int(line[1]) if line else -signal.SIGKILL
+                self._poll.unregister(descriptor)
+        if size:
+            self.last_output_s = self.now_s()
+            self._next_read = time.monotonic() + (0 if size > _BUSY_OUTPUT_BYTES else self._read_interval_s)
+        return steps
+
+    def _check_running(self) -> None:
+        if self.exit_status is None:
+            return
+        self.read(0.05)
+        if self.exit_status == 0:
+            raise JobFinished
+        cause = describe_exit(self.exit_status)
+        raise JobError(f"{self.name} {cause} after {self.now_s():.1f} s.{self.last_output()}")
+
+    def find_process_groups(self) -> None:
+        """Learn what `pause` must signal. It is apart from `pause`, which has to be quick."""
+        self._groups = set()
+        for process in self.processes():
+            with suppress(ProcessLookupError):
+                self._groups.add(os.getpgid(process.pid))
+
+    def pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+        self._paused_at = self._paused_at or time.monotonic()
+
+    def resume(self) -> None:
+        if self._paused_at:
+            self._zero += time.monotonic() - self._paused_at
+            self._paused_at = None
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: int) -> None:
+        for group in self._groups:
+            with suppress(ProcessLookupError):
+                os.killpg(group, number)
+
+    def fileno(self) -> int:
+        """It becomes readable when the job ends."""
+        return self._status.fileno()
+
+    def let_go(self) -> bool:
+        """SIGTERM for the whole tree, and SIGKILL after a few seconds. True once all of it has gone."""
+        self._lifeline.close()
+        return self._keeper.poll() is not None
+
+    def stop(self) -> None:
+        super().stop()
+        while not self.let_go():
+            for descriptor in self._outputs:
+                _drain(descriptor)
+            time.sleep(0.02)
+        self._status.close()
+        while self._outputs:
+            os.close(self._outputs.pop())
+
+
+def describe_exit(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with status {status}"
+
+
+def _open_log(path: Path) -> tuple[int, int]:
+    with naming_failures(path, "written"):
+        theirs = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        ours = os.open(path, os.O_RDONLY)
+    os.lseek(ours, 0, os.SEEK_END)
+    return ours, theirs
+
+
+def _open_terminal() -> tuple[int, int]:
+    import termios  # absent on Windows, where the rest of this package must still load
+
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (50, 200))  # progress bars print nothing on a terminal of no size
+    settings = termios.tcgetattr(theirs)
+    settings[1] &= ~termios.OPOST
+    termios.tcsetattr(theirs, termios.TCSANOW, settings)
+    os.set_blocking(ours, False)
+    return ours, theirs
+
+
+def _newest(log: int) -> bytes:
+    """Of a flood of output, only the end is read."""
+    if (start := os.fstat(log).st_size - _FLOOD_BYTES) <= os.lseek(log, 0, os.SEEK_CUR):
+        return _drain(log)
+    os.lseek(log, start, os.SEEK_SET)
+    return _drain(log).partition(b"\n")[2]
+
+
+def _drain(descriptor: int) -> bytes:
+    chunks: list[bytes] = []
+    with suppress(OSError):
+        while len(chunks) < 64 and (chunk := os.read(descriptor, 65536)):
+            chunks.append(chunk)
+    return b"".join(chunks)

@@ -1,0 +1,89 @@
+"""Keep a running count of a live job's steps, from its output or else from its logs."""
+
+import math
+from collections import defaultdict, deque
+from typing import NamedTuple
+
+from ..logs.formats import FORMATS
+from ..logs.lines import Lines
+from ..logs.output import Output
+from ..logs.total import RunningTotal
+
+_OUTPUT_RANK, _LAST_RESORT_RANK = -1, len(FORMATS)  # better than any file, and worse
+
+
+class Report(NamedTuple):
+    at_s: float
+    steps: float
+
+
+class StepCounter:
+    """Follows the count in chunks of output, by the user's regex or as a known framework prints it."""
+
+    def __init__(self, steps_regex: str | None) -> None:
+        self.output = Output(steps_regex)
+        self.steps: float | None = None
+        self._streams: defaultdict[int, Lines] = defaultdict(lambda: Lines(is_file=False))
+        self._total = RunningTotal()
+        self._rank: int | None = None
+        self._offset = 0.0
+        self._doubted = math.inf  # the last count, until one has risen
+        self._tail: deque[str] = deque(maxlen=12)
+
+    @property
+    def reads_output(self) -> bool:
+        return self._rank == _OUTPUT_RANK
+
+    def feed(self, stream: int, chunk: bytes) -> float | None:
+        """The steps so far, if this chunk advanced them. Lines that arrive together are one report."""
+        text = self._streams[stream].feed(chunk) if chunk else ""
+        self._tail.extend(line[:300] for line in text.rsplit("\n", 24)[-24:] if line.strip())
+        self.output.notice(text)
+        if (count := self.output.last_count(text)) is None:
+            return None
+        if not self.output.is_last_resort:
+            return self.advance(count, _OUTPUT_RANK)
+        if self._rank is None and count <= self._doubted:
+            self._doubted = count
+            return None
+        return self.advance(count, _LAST_RESORT_RANK)
+
+    def advance(self, count: float, rank: int) -> float | None:
+        """Take a count from a source of this rank. One of a lower rank takes over, with no jump."""
+        if self._rank is None or rank < self._rank:
+            self._rank, self._total = rank, RunningTotal()
+            if self.steps is not None:
+                self._total.advance(count)
+                self._offset = self.steps - count
+                return None
+        if rank > self._rank or (total := self._total.advance(count)) is None:
+            return None
+        self.steps = total + self._offset
+        return self.steps
+
+    def why_no_steps(self) -> str:
+        output = self.output
+        if output.not_a_count is not None:
+            return f"the steps regex matched, but its first group, {output.not_a_count!r}, is not a count"
+        if not self._tail and not self._unfinished():
+            return (
+                "its output is silent, redirected or held in a buffer. Stable-Baselines3 needs verbose=1;"
+                " in a pipeline, use `grep --line-buffered` or `stdbuf -oL`"
+            )
+        if output.own_pattern is None:
+            return (
+                "it printed and logged no progress that rlsched knows. Stable-Baselines3 needs verbose=1;"
+                " for other jobs, give --steps-regex with the step count as its first group"
+            )
+        return f"no line of its output matched the steps regex '{output.own_pattern.pattern}'"
+
+    def last_lines(self) -> list[str]:
+        return [*self._tail, *self._unfinished()]
+
+    def last_output(self) -> str:
+        """The end of the output, ready to follow an error message."""
+        lines = self.last_lines()
+        return "\nIts last output:\n  " + "\n  ".join(lines) if lines else "\nIt printed nothing."
+
+    def _unfinished(self) -> list[str]:
+        return [lines.unfinished[-300:] for lines in self._streams.values() if lines.unfinished]

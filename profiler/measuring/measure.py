@@ -1,0 +1,167 @@
+"""Profile a command, from its start to the finished JobProfile."""
+
+import os
+import statistics
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import InputError, JobError
+from ..files.schema import check_name
+from ..job_profile import JobProfile, Role, profile_named
+from ..jobs.attached import Attached
+from ..jobs.job import Command, Job
+from ..jobs.watched import JobFinished
+from ..progress import OnProgress, Progress
+from ..system.cgroups import find_cpu_cgroups
+from ..system.gpu import GpuWatch, fit_together
+from ..system.machine import usable_cpus
+from ..system.traffic import TrafficMeter
+from .colocation import Bench, Entrant
+from .host_threads import threads_follow_host
+from .recording import NO_PROBES, Probing, Recorder, Recording
+from .summary import summarise
+
+DEFAULT_DURATION_S = 60.0
+_TWIN_ROUNDS = 12
+
+
+def default_patience_s(duration_s: float) -> float:
+    return max(40.0, 2 * duration_s)
+
+
+def profile(
+    command: Sequence[str],
+    *,
+    name: str,
+    steps_regex: str | None = None,
+    duration_s: float = DEFAULT_DURATION_S,
+    startup_timeout_s: float | None = None,
+    env: Mapping[str, str] | None = None,
+    restart: bool = True,
+) -> JobProfile:
+    """Run `command`, measure it for about `duration_s` from its first report, and stop it.
+
+    The first group of `steps_regex` is the running step count; known frameworks need none. `env` adds to
+    this process's environment. A job with a thread pool is started a second time, briefly, to see whether
+    the pool follows the host's core count, and a job on a GPU is run beside a copy of itself, unless
+    `restart` is false.
+
+    Raises InputError if the command cannot be started or reports no steps, and JobError if it fails.
+    """
+    if isinstance(command, str):
+        raise InputError("give the command as a list of arguments, such as ['python', 'train.py']")
+    job = Command(name, tuple(map(os.fspath, command)), steps_regex, env or {})
+    return profile_command(job, duration_s, startup_timeout_s, restart)
+
+
+def check_times(duration_s: float, startup_timeout_s: float | None) -> float:
+    """Returns the longest silence that is put up with."""
+    patience_s = default_patience_s(duration_s) if startup_timeout_s is None else startup_timeout_s
+    for what, seconds in (("the duration", duration_s), ("the start-up timeout", patience_s)):
+        if not 1 <= seconds <= 86400:
+            raise InputError(f"{what} must be from 1 to 86400 seconds, not {seconds:g}")
+    usable_cpus()
+    return patience_s
+
+
+def profile_command(
+    command: Command,
+    duration_s: float,
+    startup_timeout_s: float | None = None,
+    restart: bool = True,
+    on_progress: OnProgress = lambda phase, fraction: None,
+    role: Role | None = None,
+    among_peers: bool = False,
+) -> JobProfile:
+    """A role is never started twice, since its peers would not take it back.
+
+    With `among_peers`, they are being profiled too: it is not probed, and runs on until they are done.
+    """
+    patience_s = check_times(duration_s, startup_timeout_s)
+    check_name(command.name)
+    progress, gpus, meter = Progress(on_progress, duration_s), GpuWatch(), role and TrafficMeter(role)
+    with Job(command, on_wait=progress.tick) as job:
+        probing = NO_PROBES if among_peers else Probing()
+        recording = Recorder(job, duration_s, patience_s, gpus, progress.enter, probing, meter).record()
+        with suppress(JobError, JobFinished):
+            until_s = job.now_s() + among_peers * duration_s / 3
+            while job.next_report(until_s):
+                pass
+    restart = restart and role is None and recording.traffic is None
+    progress.enter("checking threads")
+    recording.follows_host = threads_follow_host(command, recording, restart, progress.tick)
+    gpu, has_cores = recording.gpu, 2 * recording.cores <= len(usable_cpus())
+    if gpu and restart and has_cores and fit_together([gpu, gpu], gpus.devices):
+        progress.enter("sharing the GPU with a copy")
+        recording.gpu = gpu.model_copy(update={"self_retention": _retention_beside_copy(command, patience_s)})
+    recording.environment = {**os.environ, **command.env, **recording.environment}
+    return _as_profile(command.name, recording, probing, meter)
+
+
+def profile_process(
+    pid: int,
+    name: str,
+    steps_regex: str | None,
+    log: Path | None,
+    duration_s: float,
+    startup_timeout_s: float | None,
+    on_progress: OnProgress,
+    role: Role | None,
+) -> JobProfile:
+    """Profile a running process and its descendants, by reading alone."""
+    patience_s = check_times(duration_s, startup_timeout_s)
+    check_name(name)
+    progress, meter = Progress(on_progress, duration_s), role and TrafficMeter(role)
+    with Attached(pid, steps_regex, log, progress.tick) as job:
+        recorder = Recorder(
+            job, duration_s, patience_s, GpuWatch(running=True), progress.enter, NO_PROBES, meter
+        )
+        recording = recorder.record()
+    recording.startup_s = 0.0
+    if recording.largest_pool == 1 < len(usable_cpus()):
+        recording.follows_host = False
+    return _as_profile(name, recording, NO_PROBES, meter)
+
+
+def _as_profile(name: str, recording: Recording, probing: Probing, meter: TrafficMeter | None) -> JobProfile:
+    return profile_named(name, summarise(recording, _warnings(recording, probing, meter)))
+
+
+def _retention_beside_copy(command: Command, patience_s: float) -> float | None:
+    try:
+        with Bench(len(usable_cpus()), find_cpu_cgroups(), patience_s) as bench:
+            outcomes = bench.measure([Entrant(command)] * 2, _TWIN_ROUNDS).outcomes
+    except (InputError, JobError):  # the copies want one port, say
+        return None
+    return round(statistics.mean(outcome.retention for outcome in outcomes), 4)
+
+
+def _warnings(recording: Recording, probing: Probing, meter: TrafficMeter | None) -> list[str]:
+    gpu = recording.gpu
+    no_traffic = (meter and meter.problem) or "it exchanged nothing over TCP with another job"
+    threads = [thread for s in recording.solo for thread in s.usage.threads.values()]
+    fits = all(sum(s.usage.busy_threads()) <= len(usable_cpus()) for s in recording.solo)
+    crowded = fits and sum(t.wait_s for t in threads) > 0.25 * sum(t.run_s for t in threads) > 0.25
+    observed = {
+        "The job ended early, so its figures rest on fewer slices.": recording.finished_early,
+        "Stable-Baselines3 reported no update, so these may be the fast steps before learning begins."
+        " Raise --startup-timeout, or lower learning_starts.": recording.never_learned,
+        "The job waited for a CPU although it had cores enough, so other work or a CPU limit held it back."
+        " Profile it again on a quiet machine.": crowded,
+        "Its rate varied by more than half between slices. Check that the steps regex matches only the"
+        " running total, or raise --duration.": recording.rate_spread > 0.5,
+        "Whether its threads follow the host's core count is unknown, so they are taken as fixed."
+        " Set OMP_NUM_THREADS in the pod to be sure.": recording.follows_host is None,
+        "There was time for only one probe, or none, so predictions will be less sure."
+        " Raise --duration, or make the job report more often.": len(recording.probes) < len(probing.names),
+        "It was not probed, so as not to disturb it or its peers, and predictions will be less sure.": (
+            not probing.names
+        ),
+        f"Its traffic is unknown: {no_traffic}.": meter is not None and recording.traffic is None,
+        "The GPU's driver does not say how busy the job keeps it.": gpu is not None
+        and gpu.utilisation is None,
+        "It was not run beside a copy of itself, so predictions for a shared GPU will be less sure. That"
+        " needs --restart, and cores and GPU memory for two.": gpu is not None and gpu.self_retention is None,
+    }
+    return [warning for warning, applies in observed.items() if applies]

@@ -1,0 +1,1 @@
+"""What Linux and NVIDIA's driver say of a machine and its processes."""

@@ -1,0 +1,31 @@
+"""Describe the machine that measurements are taken on."""
+
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+import psutil
+
+from ..errors import InputError
+from ..job_profile import Machine
+
+
+def usable_cpus() -> list[int]:
+    """The CPUs that this process, and so a job that it starts, may run on."""
+    if sys.platform != "linux":
+        raise InputError("measuring jobs needs Linux, since it reads /proc")
+    return sorted(os.sched_getaffinity(0))
+
+
+def describe_machine() -> Machine:
+    cpus = len(usable_cpus())
+    model = re.search(r"^model name\s*:\s*(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return Machine(
+        cpus=cpus,
+        cpu_model=model[1] if model else "unknown",
+        memory_bytes=psutil.virtual_memory().total,
+        architecture=platform.machine(),
+        kernel=platform.release().partition("-")[0],
+    )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, read_corpus
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.demand import demand_of
 from rlsched.predictor.sharing.features import describe
 from rlsched.predictor.sharing.mix import Batch, Mix, Tenant, Traits
@@ -23,7 +23,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def compare(name: str, mixes: list[Mix]) -> None:
-    estimator, batch = Estimator(), Batch(mixes)
+    estimator, batch = ModelPredictor(), Batch(mixes)
     matrix = np.ascontiguousarray(describe(batch, demand_of(batch)).features, dtype=np.float32)
 
     def whole() -> object:

@@ -73,7 +73,8 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Try thread counts and wait policies, and print a patch for the pod. Nothing is changed."""
-    from rlsched.profiler.files.disk import check_writable, to_yaml, write_whole
+    from rlsched.profiler.files.disk import check_writable, write_whole
+    from rlsched.profiler.files.yaml_dialect import to_yaml
     from rlsched.profiler.jobs.job import Command
     from rlsched.profiler.measuring import tuning
     from rlsched.scheduler.objects.patches import Target, patch_for, read_target

@@ -24,11 +24,11 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Predict these jobs' speeds on one node, with equal requests."""
-    from rlsched.predictor.model import Estimator
+    from rlsched.predictor.model import ModelPredictor
     from rlsched.predictor.report import predict_jobs
     from rlsched.profiler import read_profiles
 
-    jobs = predict_jobs(read_profiles(*files), cpus, Estimator(load_model(model)))
+    jobs = predict_jobs(read_profiles(*files), cpus, ModelPredictor(load_model(model)))
     if as_json:
         print_json({"jobs": [asdict(job) for job in jobs]})
         return

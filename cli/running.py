@@ -47,9 +47,9 @@ def run(
     sweep, loaded = read_sweep(files, steps_regex), load_model(model)
     check_report(report, files)
     complain("note", _PACKING)
-    with display() as watcher:
+    with display() as on_tick:
         tasks, signal = run_sweep(
-            sweep, folder, tune=tune, again=again, hang_timeout_s=hang_timeout, model=loaded, watcher=watcher
+            sweep, folder, tune=tune, again=again, hang_timeout_s=hang_timeout, model=loaded, on_tick=on_tick
         )
     timeline = Timeline("rlsched", [task.passage for task in tasks])
     summary = f"{tally(tasks)}, in {show_duration(timeline.makespan_s)}."

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from rlsched.profiler.jobs.gauge import Gauge
 from rlsched.scheduler.report.timeline import show_duration
-from rlsched.scheduler.sweep.runner import Watcher
+from rlsched.scheduler.sweep.runner import OnTick
 from rlsched.scheduler.sweep.tasks import Task
 
 from .terminal import complain, steps_per_s
@@ -29,7 +29,7 @@ def tally(tasks: Sequence[Task]) -> str:
 
 
 @contextmanager
-def display() -> Iterator[Watcher]:
+def display() -> Iterator[OnTick]:
     console, drawn_s = Console(stderr=True), -math.inf
     states: dict[Task, str] = {}
     live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)

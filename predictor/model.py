@@ -63,7 +63,7 @@ def with_cpu_part(model: Model | None, cpu: CpuModel) -> Model:
     return Model(cpu, model._gpu if model else None)
 
 
-class Estimator:
+class ModelPredictor:
     """The workings of a model. They are kept out of `Model`, whose every method is promised to users."""
 
     def __init__(self, model: Model | None = None) -> None:
@@ -110,7 +110,7 @@ def predict(profiles: Sequence[JobProfile], cpus: float, *, model: Model | None 
 
     Those that were profiled on a GPU take turns on one.
     """
-    return predict_with(Estimator(model), profiles, cpus)
+    return predict_with(ModelPredictor(model), profiles, cpus)
 
 
 def predict_with(predictor: Predictor, profiles: Sequence[JobProfile], cpus: float) -> list[Prediction]:

@@ -11,8 +11,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from .errors import InputError
-from .files.disk import StrPath, read_documents, to_yaml, write_whole
+from .files.disk import StrPath, write_whole
+from .files.documents import read_documents
 from .files.schema import Amount, ClosedSchema, Count, Name, PositiveAmount, Schema
+from .files.yaml_dialect import to_yaml
 
 THREAD_COUNT_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS")  # in the order that PyTorch heeds them
 # The only variables that a profile copies from the environment. Others may hold secrets.

@@ -10,9 +10,9 @@ from rlsched.predictor.learning.cpu_fit import fit_cpu
 from rlsched.predictor.learning.training import fit_model, gather
 from rlsched.predictor.measured.observations import ObservationLog, ObservationLogSpec
 from rlsched.predictor.measured.observed import Profiled, observed_cases
-from rlsched.predictor.model import Estimator, Model, with_cpu_part
+from rlsched.predictor.model import Model, ModelPredictor, with_cpu_part
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Document, read_documents
+from rlsched.profiler.files.documents import Document, read_documents
 from rlsched.profiler.job_profile import JobProfile
 
 from .booking.intakes import Observations, Profiles
@@ -64,7 +64,7 @@ def learn(
         warnings.warn(str(error), stacklevel=2)
         present = served
     candidate = with_cpu_part(present, fit_cpu(data))  # only what is judged may change
-    verdict = judge(data, {job for case in cases for job in case.jobs}, Estimator(present).cpu)
+    verdict = judge(data, {job for case in cases for job in case.jobs}, ModelPredictor(present).cpu)
     if verdict.is_better:
         body = to_object(candidate, verdict.reason)
         try:  # either call fails if someone else has adopted a model meanwhile

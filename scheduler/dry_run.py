@@ -8,20 +8,21 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from rlsched.predictor.model import Estimator, Model
+from rlsched.predictor.model import Model, ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Document, StrPath, as_documents, read_documents
+from rlsched.profiler.files.disk import StrPath
+from rlsched.profiler.files.documents import Document, as_documents, read_documents
 from rlsched.profiler.job_profile import JobProfile
 
 from .booking.intakes import list_once, load_documents
 from .booking.ledger import Ledger
 from .kube.api import Api
-from .kube.intake import identity_of
 from .objects.controllers import TEMPLATES
 from .objects.loads import parse_reading
 from .objects.nodes import parse_node
 from .objects.pods import to_pod
+from .objects.raw import identity_of
 from .objects.shapes import PodGroupObject
 from .objects.workloads import passed_over, read_workloads
 from .placement.cluster import Cluster
@@ -52,7 +53,7 @@ def place(
     if cluster is not None and kubeconfig is not None:
         raise InputError("give either a cluster file or a kubeconfig, not both")
     documents = _documents(objects)
-    ledger = Ledger(Guarded(Estimator(model)), Settings.read(settings))
+    ledger = Ledger(Guarded(ModelPredictor(model)), Settings.read(settings))
     if cluster is not None:
         one = isinstance(cluster, str | PathLike | Mapping)
         load_cluster(ledger, _documents([cluster] if one else cluster))  # type: ignore[arg-type, list-item]

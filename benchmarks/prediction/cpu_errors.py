@@ -11,7 +11,7 @@ from rlsched.predictor.learning.cpu_fit import fit_cpu
 from rlsched.predictor.learning.dataset import Dataset, splits
 from rlsched.predictor.learning.evaluation import LEARNED_BASELINES, baseline, estimate_left_out, noise_floor
 from rlsched.predictor.measured.corpus import Corpus, read_corpus
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.features import FEATURES, OPTIONAL_FEATURES
 from rlsched.predictor.sharing.mix import Estimate, Floats, Mask
 
@@ -72,7 +72,7 @@ def tables(corpus: Corpus) -> dict[str, Rows]:
     label = "the job and the kind of machine left out"
     rows.append(_row(label, data, estimate_left_out(data, moved), _baselines(data, moved), elsewhere))
     unseen = Dataset.of(read_corpus(UNSEEN).runs)
-    shipped = Estimator().cpu.estimate(unseen.table)
+    shipped = ModelPredictor().cpu.estimate(unseen.table)
     rows.append(
         _row("separate jobs, shipped model", unseen, shipped, None, np.ones(len(unseen.job), dtype=bool))
     )

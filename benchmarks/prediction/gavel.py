@@ -8,7 +8,7 @@ import statistics
 from itertools import permutations
 from pathlib import Path
 
-from rlsched.predictor.learning.gpu_fit import Measured
+from rlsched.predictor.measured.runs import MeasuredPair
 from rlsched.predictor.sharing.gpu import Pair, Sharer
 
 CREDIT = (
@@ -17,7 +17,7 @@ CREDIT = (
 )
 
 
-def read_gavel(path: Path) -> list[Measured]:
+def read_gavel(path: Path) -> list[MeasuredPair]:
     """A row for each side of each pair of different one-GPU jobs that ran. A job's name is its family's."""
     data = json.loads(path.read_text())
     rows = []
@@ -30,7 +30,7 @@ def read_gavel(path: Path) -> list[Measured]:
             if min(shared := rates[job].get(neighbour, [0, 0])) > 0:  # zeros mark a run that failed
                 pair = Pair(gpu, sharers[job], sharers[neighbour])
                 rows.append(
-                    Measured(pair, shared[0] / rates[job]["null"], family_of(job), family_of(neighbour))
+                    MeasuredPair(pair, shared[0] / rates[job]["null"], family_of(job), family_of(neighbour))
                 )
     return rows
 

@@ -7,12 +7,13 @@ import numpy as np
 from tables import Rows, error, interval_cells
 from xgboost import XGBRegressor
 
-from rlsched.predictor.learning.gpu_fit import Measured, fit_gpu, pair_splits
+from rlsched.predictor.learning.gpu_fit import fit_gpu, pair_splits
+from rlsched.predictor.measured.runs import MeasuredPair
 from rlsched.predictor.sharing.gpu import Pair
 from rlsched.predictor.sharing.mix import Estimate
 
 
-def table(rows: Sequence[Measured]) -> Rows:
+def table(rows: Sequence[MeasuredPair]) -> Rows:
     measured = np.array([row.retention for row in rows])
     gpu, family = np.array([row.pair.gpu_model for row in rows]), np.array([row.job for row in rows])
     code = np.unique(gpu, return_inverse=True)[1]

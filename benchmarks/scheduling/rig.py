@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 from rlsched.scheduler.kube.config import scheduler_configuration
 from tests.support.control_plane import ControlPlane
 from tests.support.objects import pod, write

@@ -6,10 +6,10 @@ import random
 from itertools import islice
 from unittest.mock import patch
 
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.predictor.sharing.mix import Mix
-from rlsched.profiler.files.disk import as_documents
+from rlsched.profiler.files.documents import as_documents
 from rlsched.scheduler.booking.intakes import load_documents
 from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.objects.pods import parse_pod
@@ -21,7 +21,7 @@ from rlsched.scheduler.placement.values import Pod
 
 from . import fleet
 
-PREDICTOR = Guarded(Estimator())
+PREDICTOR = Guarded(ModelPredictor())
 
 
 def yield_of(cluster: Cluster) -> float:

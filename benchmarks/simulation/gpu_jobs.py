@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.prediction.gavel import family_of, read_gavel, sharer_of
-from rlsched.predictor.learning.gpu_fit import Measured, fit_gpu
+from rlsched.predictor.learning.gpu_fit import fit_gpu
+from rlsched.predictor.measured.runs import MeasuredPair
 from rlsched.predictor.sharing.gpu import Pair, Sharer
 from rlsched.predictor.sharing.mix import Batch, Estimate, Forecast, Mix, Predictor, Traits
 from rlsched.profiler.job_profile import Gpu
@@ -41,7 +42,7 @@ class GavelJobs:
         sharers = {key: _sharer(rates, key) for key in rates}
         self.gpu, self.traits = gpu, {_name(key): _traits(gpu, each) for key, each in sharers.items()}
         pairs = [
-            Measured(Pair(gpu, sharers[a], sharers[b]), shared[0] / rates[a]["null"], _name(a), _name(b))
+            MeasuredPair(Pair(gpu, sharers[a], sharers[b]), shared[0] / rates[a]["null"], _name(a), _name(b))
             for a, b in product(rates, repeat=2)
             if min(shared := rates[a].get(b, [0, 0])) > 0
         ]
@@ -50,7 +51,7 @@ class GavelJobs:
             path.write_text(json.dumps(_left_out(throughputs)))
         # Predictions are looked up as measurements are.
         predicted = [
-            Measured(Pair(gpu, Sharer(1), Sharer(1)), retention, job, neighbour)
+            MeasuredPair(Pair(gpu, Sharer(1), Sharer(1)), retention, job, neighbour)
             for model, job, neighbour, retention in json.loads(path.read_text())
             if model == gpu
         ]

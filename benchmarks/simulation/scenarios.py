@@ -12,7 +12,7 @@ import numpy as np
 from rlsched.predictor.learning.cpu_fit import fit_cpu
 from rlsched.predictor.learning.dataset import Dataset
 from rlsched.predictor.measured.runs import cpu_runs, read_runs
-from rlsched.predictor.model import Estimator, Model
+from rlsched.predictor.model import Model, ModelPredictor
 from rlsched.predictor.sharing.mix import Predictor
 from rlsched.scheduler.placement.cluster import Cluster
 from rlsched.scheduler.placement.values import GPU, KnownProfile, Node, Pod
@@ -110,7 +110,7 @@ def corpus(work: Path, nodes: int = 8, count: int = 400) -> Iterator[Scenario]:
             ]
             for rule in rules
         ]
-        yield Scenario(trace, cluster, Estimator(Model.load(path)), truth, others)
+        yield Scenario(trace, cluster, ModelPredictor(Model.load(path)), truth, others)
 
 
 def _arrival(

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 from rlsched.profiler.system.cgroups import CpuCgroups
 from rlsched.scheduler.objects.pods import parse_pod
 from tests.support.control_plane import ControlPlane

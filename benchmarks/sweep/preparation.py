@@ -5,7 +5,7 @@ import os
 import time
 
 from rlsched.profiler import JobProfile, read_profiles
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 from tests.support.processes import ROOT, rlsched
 
 from .mix import ENDLESS, STEPS, Kind

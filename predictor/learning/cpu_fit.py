@@ -1,4 +1,4 @@
-"""Fit the CPU model. Its settings and its intervals come from errors on jobs that were left out."""
+"""Fit the CPU model. Its hyperparameters and its intervals come from errors on jobs that were left out."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,10 +10,10 @@ from sklearn.linear_model import GammaRegressor
 from rlsched.profiler.errors import InputError
 
 from ..sharing.cpu import CpuMetadata, CpuModel, corrected_prior, spread_inputs, starting_point
-from ..sharing.features import FEATURES, LOAD_FEATURES, OPTIONAL_FEATURES, Table
+from ..sharing.features import FEATURES, LOAD_FEATURES, OPTIONAL_FEATURES, FeatureTable
 from ..sharing.mix import Floats, Mask
 from .dataset import Dataset
-from .selection import Settings, Staged, conformal_quantile, robust_weight, tune
+from .selection import Hyperparameters, Staged, conformal_quantile, robust_weight, select
 
 _INNER_FOLDS = 4
 _PARAMETERS = {
@@ -41,8 +41,8 @@ def fit_cpu(data: Dataset) -> CpuModel:
     calm = table.occupancy * (1 - table.contention)
     calm_loss = float(np.clip(calm @ (1 - measured) / max(float(calm @ table.occupancy), 1e-9), 0, 1))
 
-    def grow(trained: Mask, settings: Settings) -> Staged:
-        booster = _boost(table.take(trained), measured[trained], settings)
+    def grow(trained: Mask, chosen: Hyperparameters) -> Staged:
+        booster = _boost(table.take(trained), measured[trained], chosen)
 
         def estimate(tested: Mask, trees: int) -> Floats:
             log_factor = booster.inplace_predict(table.features[tested], iteration_range=(0, trees))
@@ -50,7 +50,7 @@ def fit_cpu(data: Dataset) -> CpuModel:
 
         return estimate
 
-    settings, left_out = tune(grow, _splits(data), measured, depths=(3, 5), trees=(100, 200, 300))
+    chosen, left_out = select(grow, _splits(data), measured, depths=(3, 5), trees=(100, 200, 300))
     presence = np.maximum(table.presence, 1e-3)
     metadata = CpuMetadata(
         features=FEATURES,
@@ -65,7 +65,7 @@ def fit_cpu(data: Dataset) -> CpuModel:
         command_digests=tuple(sorted(digest for job in data.jobs for digest in data.digests.get(job, ()))),
         groups=data.group_count,
     )
-    return CpuModel(_boost(table, measured, settings), metadata)
+    return CpuModel(_boost(table, measured, chosen), metadata)
 
 
 def _splits(data: Dataset) -> Iterator[tuple[Mask, Mask]]:
@@ -76,7 +76,7 @@ def _splits(data: Dataset) -> Iterator[tuple[Mask, Mask]]:
         yield ~tested, tested
 
 
-def _boost(table: Table, measured: Floats, settings: Settings) -> xgboost.Booster:
+def _boost(table: FeatureTable, measured: Floats, chosen: Hyperparameters) -> xgboost.Booster:
     # Every row again with figures hidden, so that the trees learn what to do with a profile that lacks them.
     rng, hidden, blurred = np.random.default_rng(0), table.features.copy(), table.features.copy()
     chance = rng.random(len(measured))
@@ -99,8 +99,8 @@ def _boost(table: Table, measured: Floats, settings: Settings) -> xgboost.Booste
         return scale * error, scale * slope
 
     matrix = xgboost.DMatrix(np.vstack([blurred, hidden]), nthread=1)
-    parameters = _PARAMETERS | {"max_depth": settings.depth}
-    return xgboost.train(parameters, matrix, settings.trees, obj=absolute_error)
+    parameters = _PARAMETERS | {"max_depth": chosen.depth}
+    return xgboost.train(parameters, matrix, chosen.trees, obj=absolute_error)
 
 
 def _fit_spread(inputs: Floats, errors: Floats) -> tuple[float, ...]:

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from rlsched.profiler.errors import InputError
 
 from ..measured.corpus import Run
-from ..measured.observed import Case
+from ..measured.observed import ObservedMix
+from ..measured.runs import MeasuredPair
 from ..sharing.demand import demand_of
-from ..sharing.features import Table, describe
+from ..sharing.features import FeatureTable, describe
 from ..sharing.mix import Batch, Floats, Mask, Mix, Tenant, Traits
-from .gpu_fit import Measured, check_pairs
+from .gpu_fit import check_pairs
 
 MIN_JOBS = 3
 MIN_GROUPS = 10
@@ -26,14 +27,14 @@ MAX_FOLDS = 24
 class Dataset:
     """Rows for the CPU model. Jobs of one name count as one job."""
 
-    table: Table
+    table: FeatureTable
     measured: Floats
     job: NDArray[np.str_]
     group: NDArray[np.int_]
     digests: dict[str, set[str]]
 
     @classmethod
-    def of(cls, runs: Sequence[Run], observed: Sequence[Case] = ()) -> Self:
+    def of(cls, runs: Sequence[Run], observed: Sequence[ObservedMix] = ()) -> Self:
         cases = []
         digests: dict[str, set[str]] = {}
         for group, jobs in runs:
@@ -42,7 +43,7 @@ class Dataset:
                 tenants.append(Tenant(Traits.of(job.profile.spec), member.request_cores, member.limit_cores))
                 digests.setdefault(member.job, set()).add(job.command_digest)
             names, retentions = zip(*((m.job, m.retention) for m in group.members), strict=True)
-            cases.append(Case(Mix(group.cpus, tuple(tenants)), names, retentions))
+            cases.append(ObservedMix(Mix(group.cpus, tuple(tenants)), names, retentions))
         cases += observed
         batch = Batch([case.mix for case in cases])
         data = cls(
@@ -83,8 +84,8 @@ class Dataset:
 
 
 def learnable(
-    on_cpu: Sequence[Run], pairs: list[Measured], observed: Sequence[Case] = ()
-) -> tuple[Dataset | None, list[Measured]]:
+    on_cpu: Sequence[Run], pairs: list[MeasuredPair], observed: Sequence[ObservedMix] = ()
+) -> tuple[Dataset | None, list[MeasuredPair]]:
     """The rows for the CPU model and for the GPU's. Too few of one kind do not stand in the other's way."""
     data = Dataset.of(on_cpu, observed)
     cpu_fault, gpu_fault = _fault(data.check_size), _fault(lambda: check_pairs(pairs))

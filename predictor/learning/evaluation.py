@@ -16,17 +16,18 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json, StrPath
+from rlsched.profiler.files.disk import StrPath
+from rlsched.profiler.files.documents import Json
 
 from ..measured.corpus import Run
-from ..measured.runs import cpu_runs, gpu_rows, read_runs
-from ..model import Estimator, Model
+from ..measured.runs import MeasuredPair, cpu_runs, gpu_rows, read_runs
+from ..model import Model, ModelPredictor
 from ..sharing.cpu import CpuModel
 from ..sharing.gpu import GpuModel, shipped_gpu_model
 from ..sharing.mix import Estimate, Floats, Mask
 from .cpu_fit import fit_cpu
 from .dataset import Dataset, learnable, splits
-from .gpu_fit import Measured, estimate_gpu_left_out
+from .gpu_fit import estimate_gpu_left_out
 
 LEARNED_BASELINES: dict[str, Callable[[], Any]] = {
     "linear": lambda: Ridge(alpha=0.1),
@@ -48,7 +49,7 @@ def evaluate(*corpora: StrPath, model: Model | None = None) -> Json:
     runs = read_runs(corpora)
     on_cpu, pairs = cpu_runs(runs), gpu_rows(runs)
     data, pairs = (Dataset.of(on_cpu), pairs) if model else learnable(on_cpu, pairs)
-    estimator = Estimator(model) if model else None
+    estimator = ModelPredictor(model) if model else None
     report = {
         "cpu": _judge_cpu(data, estimator.cpu if estimator else None, noise_floor(on_cpu)) if data else None,
         "gpu": _judge_gpu(pairs, estimator.gpu if estimator else None) if pairs else None,
@@ -75,7 +76,7 @@ def _judge_cpu(data: Dataset, model: CpuModel | None, noise: float | None) -> Js
     return {"groups": data.group_count, "noise_floor": noise, **summary}
 
 
-def _judge_gpu(rows: Sequence[Measured], model: GpuModel | None) -> Json | None:
+def _judge_gpu(rows: Sequence[MeasuredPair], model: GpuModel | None) -> Json | None:
     if not (rows := [row for row in rows if model is None or row.job not in model.metadata.jobs]):
         return None
     pairs, shipped = [row.pair for row in rows], shipped_gpu_model()

@@ -13,8 +13,8 @@ from rlsched.profiler.errors import InputError
 from rlsched.profiler.files.disk import StrPath
 
 from ..measured.runs import cpu_runs, read_runs
-from ..model import Estimator, Model
-from ..sharing.features import FEATURES, OPTIONAL_FEATURES, Table
+from ..model import Model, ModelPredictor
+from ..sharing.features import FEATURES, OPTIONAL_FEATURES, FeatureTable
 from ..sharing.mix import Estimate, Floats
 from .cpu_fit import fit_cpu
 from .dataset import MAX_FOLDS, Dataset, splits
@@ -88,7 +88,7 @@ class RetentionRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _estimate(self, X: "DataFrame") -> Estimate:
         check_is_fitted(self)
-        return Estimator(self.model_).cpu.estimate(_table(X))
+        return ModelPredictor(self.model_).cpu.estimate(_table(X))
 
 
 class LeaveJobsOut(BaseCrossValidator):  # type: ignore[misc]
@@ -125,7 +125,7 @@ def _require(X: "DataFrame", names: tuple[str, ...]) -> None:
         raise InputError(f"X: lacks these columns of corpus_frame(): {', '.join(missing)}")
 
 
-def _table(X: "DataFrame", also: tuple[str, ...] = ()) -> Table:
+def _table(X: "DataFrame", also: tuple[str, ...] = ()) -> FeatureTable:
     needed = tuple(name for name in (*_CONTEXT, *FEATURES) if name not in OPTIONAL_FEATURES)
     _require(X, (*also, *needed))
     columns = {}
@@ -142,4 +142,4 @@ def _table(X: "DataFrame", also: tuple[str, ...] = ()) -> Table:
     context: dict[str, Any] = {
         name: columns[name] > 0 if name in _FLAGS else columns[name] for name in _CONTEXT
     }
-    return Table(features=np.column_stack([columns[name] for name in FEATURES]), **context)
+    return FeatureTable(features=np.column_stack([columns[name] for name in FEATURES]), **context)

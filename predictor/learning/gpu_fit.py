@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
-from typing import NamedTuple
 
 import numpy as np
 import xgboost
 
 from rlsched.profiler.errors import InputError
 
-from ..sharing.gpu import FEATURES, GpuMetadata, GpuModel, Pair, corrected_prior, features_of, inputs_of
+from ..measured.runs import MeasuredPair
+from ..sharing.gpu import FEATURES, GpuMetadata, GpuModel, corrected_prior, features_of, inputs_of
 from ..sharing.mix import Estimate, Floats, Mask, short_name
-from .selection import Settings, Staged, conformal_quantile, robust_weight, tune
+from .selection import Hyperparameters, Staged, conformal_quantile, robust_weight, select
 
 MIN_JOBS = 4
 _MAX_FOLDS = 8
@@ -27,16 +27,7 @@ _HIDDEN_WEIGHT = 0.1
 _HIDDEN_SHARES = (0.5, 0.4, 0.2, 0.5)  # the GPU's model, then each field of `Sharer`
 
 
-class Measured(NamedTuple):
-    """One job's side of a pair. Jobs of one name are left out of training together."""
-
-    pair: Pair
-    retention: float
-    job: str
-    neighbour: str
-
-
-def check_pairs(rows: Sequence[Measured]) -> None:
+def check_pairs(rows: Sequence[MeasuredPair]) -> None:
     if (count := len({row.job for row in rows})) < MIN_JOBS:
         raise InputError(
             f"too little to learn from: {count} jobs shared a GPU. Measure every pair of at least"
@@ -44,7 +35,7 @@ def check_pairs(rows: Sequence[Measured]) -> None:
         )
 
 
-def fit_gpu(rows: Sequence[Measured], start: GpuModel | None = None, credit: str = "") -> GpuModel:
+def fit_gpu(rows: Sequence[MeasuredPair], start: GpuModel | None = None, credit: str = "") -> GpuModel:
     """With `start`, further trees correct that model, whose own data is not at hand."""
     metadata = _describe(rows, start, credit)
     inputs = inputs_of([row.pair for row in rows], metadata)
@@ -55,7 +46,7 @@ def fit_gpu(rows: Sequence[Measured], start: GpuModel | None = None, credit: str
     whole, partial = features_of(inputs), features_of(np.where(hidden, np.nan, inputs))
     earlier = start.booster.num_boosted_rounds() if start else 0
 
-    def boost(trained: Mask, settings: Settings) -> xgboost.Booster:
+    def boost(trained: Mask, chosen: Hyperparameters) -> xgboost.Booster:
         features = np.vstack([whole[trained], partial[trained]])
         target = np.tile(measured[trained], 2) - features[:, 0]
         weight = np.repeat([1, _HIDDEN_WEIGHT], trained.sum())
@@ -65,27 +56,27 @@ def fit_gpu(rows: Sequence[Measured], start: GpuModel | None = None, credit: str
             return scale * (correction - target), scale
 
         return xgboost.train(
-            _PARAMETERS | {"max_depth": settings.depth},
+            _PARAMETERS | {"max_depth": chosen.depth},
             xgboost.DMatrix(features, nthread=1),
-            settings.trees,
+            chosen.trees,
             obj=absolute_error,
             xgb_model=start.booster if start else None,
         )
 
-    def grow(trained: Mask, settings: Settings) -> Staged:
-        booster = boost(trained, settings)
+    def grow(trained: Mask, chosen: Hyperparameters) -> Staged:
+        booster = boost(trained, chosen)
         return lambda tested, trees: corrected_prior(booster, whole[tested], earlier + trees)
 
-    settings, left_out = tune(grow, pair_splits(rows), measured, depths=(4, 6), trees=(100, 200, 300))
+    chosen, left_out = select(grow, pair_splits(rows), measured, depths=(4, 6), trees=(100, 200, 300))
     errors = np.abs(np.minimum(measured, 1) - left_out)
     quantiles = list(metadata.error_quantiles)
     for code in np.unique(inputs[:, 0]).astype(int):
         quantiles[code] = conformal_quantile(errors[inputs[:, 0] == code])
-    booster = boost(np.ones(len(rows), dtype=bool), settings)
+    booster = boost(np.ones(len(rows), dtype=bool), chosen)
     return GpuModel(booster, metadata.model_copy(update={"error_quantiles": tuple(quantiles)}))
 
 
-def estimate_gpu_left_out(rows: Sequence[Measured], start: GpuModel | None = None) -> Estimate:
+def estimate_gpu_left_out(rows: Sequence[MeasuredPair], start: GpuModel | None = None) -> Estimate:
     """Each row's estimate by a model that was tuned and fitted on the pairs that lack its job."""
     check_pairs(rows)
     whole = Estimate.blank(len(rows))
@@ -95,7 +86,7 @@ def estimate_gpu_left_out(rows: Sequence[Measured], start: GpuModel | None = Non
     return whole
 
 
-def pair_splits(rows: Sequence[Measured]) -> Iterator[tuple[Mask, Mask]]:
+def pair_splits(rows: Sequence[MeasuredPair]) -> Iterator[tuple[Mask, Mask]]:
     jobs, neighbours = [row.job for row in rows], [row.neighbour for row in rows]
     names = sorted(set(jobs))
     for first in range(min(len(names), _MAX_FOLDS)):
@@ -109,7 +100,7 @@ def pair_splits(rows: Sequence[Measured]) -> Iterator[tuple[Mask, Mask]]:
         yield trained, tested
 
 
-def _describe(rows: Sequence[Measured], start: GpuModel | None, credit: str) -> GpuMetadata:
+def _describe(rows: Sequence[MeasuredPair], start: GpuModel | None, credit: str) -> GpuMetadata:
     old = start.metadata if start else None
     quantiles = dict(zip(old.gpu_models, old.error_quantiles, strict=True)) if old else {}
     for name in sorted({short_name(row.pair.gpu_model) for row in rows}):

@@ -16,24 +16,24 @@ _NOISE = 0.04  # in one measurement of a retention
 Staged = Callable[[Mask, int], Floats]
 
 
-class Settings(NamedTuple):
+class Hyperparameters(NamedTuple):
     depth: int
     trees: int
 
 
-def tune(
-    grow: Callable[[Mask, Settings], Staged],
+def select(
+    grow: Callable[[Mask, Hyperparameters], Staged],
     splits: Iterable[tuple[Mask, Mask]],
     measured: Floats,
     depths: Sequence[int],
     trees: Sequence[int],
-) -> tuple[Settings, Floats]:
-    """The best settings, and each row's left-out estimate under them. The splits must test every row."""
-    estimates = {Settings(*pair): np.full_like(measured, np.nan) for pair in product(depths, trees)}
+) -> tuple[Hyperparameters, Floats]:
+    """The best choice, and each row's left-out estimate under it. The splits must test every row."""
+    estimates = {Hyperparameters(*pair): np.full_like(measured, np.nan) for pair in product(depths, trees)}
     for (trained, tested), depth in product(splits, depths):
-        estimate = grow(trained, Settings(depth, max(trees)))
+        estimate = grow(trained, Hyperparameters(depth, max(trees)))
         for count in trees:
-            estimates[Settings(depth, count)][tested] = estimate(tested, count)
+            estimates[Hyperparameters(depth, count)][tested] = estimate(tested, count)
     return min(estimates.items(), key=lambda item: np.abs(item[1] - measured).mean())
 
 

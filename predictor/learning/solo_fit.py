@@ -23,7 +23,7 @@ from ..solo.costs import (
     waiting_s,
 )
 from .dataset import splits
-from .selection import Settings, Staged, conformal_quantile, tune
+from .selection import Hyperparameters, Staged, conformal_quantile, select
 
 _INNER_FOLDS = 5
 _PARAMETERS = {
@@ -64,15 +64,15 @@ def fit_solo(records: Sequence[JobRecord]) -> SoloModel:
     shapes = [Shape.of(config) for config in configs]
     measured = np.column_stack(measured_solo(records))
 
-    def fit(trained: Mask, settings: Settings) -> tuple[list[list[float]], xgboost.Booster]:
+    def fit(trained: Mask, chosen: Hyperparameters) -> tuple[list[list[float]], xgboost.Booster]:
         own = list(compress(shapes, trained))
         weights = _fit_weights(own, measured[trained])
         sums, features = summed_costs(own, weights)
         matrix = xgboost.DMatrix(features, np.log(measured[trained] / sums), nthread=1)
-        return weights, xgboost.train(_PARAMETERS | {"max_depth": settings.depth}, matrix, settings.trees)
+        return weights, xgboost.train(_PARAMETERS | {"max_depth": chosen.depth}, matrix, chosen.trees)
 
-    def grow(trained: Mask, settings: Settings) -> Staged:
-        weights, booster = fit(trained, settings)
+    def grow(trained: Mask, chosen: Hyperparameters) -> Staged:
+        weights, booster = fit(trained, chosen)
         sums, features = summed_costs(shapes, weights)
         return lambda tested, trees: np.log(
             corrected(sums, features, booster, trees).seconds_per_step[tested]
@@ -80,8 +80,8 @@ def fit_solo(records: Sequence[JobRecord]) -> SoloModel:
 
     log_seconds = np.log(measured[:, 0])
     folds = environment_splits(records, _INNER_FOLDS)
-    settings, left_out = tune(grow, folds, log_seconds, depths=(2, 4), trees=(50, 100, 200))
-    weights, booster = fit(np.ones(len(records), dtype=bool), settings)
+    chosen, left_out = select(grow, folds, log_seconds, depths=(2, 4), trees=(50, 100, 200))
+    weights, booster = fit(np.ones(len(records), dtype=bool), chosen)
     metadata = SoloMetadata(
         features=FEATURES,
         weights=tuple(map(tuple, weights)),

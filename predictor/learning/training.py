@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from rlsched.profiler.files.disk import StrPath
 
 from ..measured.corpus import DEFAULT_CORPUS
-from ..measured.observed import Case
-from ..measured.runs import cpu_runs, gpu_rows, read_runs
-from ..model import Estimator, Model
+from ..measured.observed import ObservedMix
+from ..measured.runs import MeasuredPair, cpu_runs, gpu_rows, read_runs
+from ..model import Model, ModelPredictor
 from ..sharing.gpu import shipped_gpu_model
 from .cpu_fit import fit_cpu
 from .dataset import Dataset, learnable
-from .gpu_fit import Measured, fit_gpu
+from .gpu_fit import fit_gpu
 
 
 def train(*corpora: StrPath, with_shipped: bool = False) -> Model:
@@ -24,13 +24,13 @@ def train(*corpora: StrPath, with_shipped: bool = False) -> Model:
 
 
 def gather(
-    corpora: Sequence[StrPath], with_shipped: bool, observed: Sequence[Case] = ()
-) -> tuple[Dataset | None, list[Measured]]:
+    corpora: Sequence[StrPath], with_shipped: bool, observed: Sequence[ObservedMix] = ()
+) -> tuple[Dataset | None, list[MeasuredPair]]:
     paths = [*corpora, *[DEFAULT_CORPUS] * with_shipped]
     runs = read_runs(paths) if paths else []
     return learnable(cpu_runs(runs), gpu_rows(runs), observed)
 
 
-def fit_model(data: Dataset | None, pairs: list[Measured]) -> Model:
-    cpu = fit_cpu(data) if data else Estimator().cpu
+def fit_model(data: Dataset | None, pairs: list[MeasuredPair]) -> Model:
+    cpu = fit_cpu(data) if data else ModelPredictor().cpu
     return Model(cpu, fit_gpu(pairs, shipped_gpu_model()) if pairs else None)

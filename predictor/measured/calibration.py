@@ -18,7 +18,7 @@ from rlsched.profiler.system.gpu import fit_together, read_devices
 from rlsched.profiler.system.machine import describe_machine
 
 from .corpus import Corpus, CorpusWriter, Group, JobRecord, Member, extend_corpus
-from .plan import Seat, plan_gpu_pairs, plan_trials
+from .plan import PlannedMember, plan_gpu_pairs, plan_groups
 
 
 def calibrate(
@@ -48,7 +48,7 @@ def calibrate(
         _check_unchanged(commands, writer.corpus, path)
         _profile_missing(commands, writer, profile_duration_s, patience_s, on_progress)
         done = Counter(
-            tuple(Seat(m.job, m.request_cores, m.limit_cores) for m in group.members)
+            tuple(PlannedMember(m.job, m.request_cores, m.limit_cores) for m in group.members)
             for group in writer.corpus.groups
             if (group.cpus, group.isolation) == (cpus, bench.isolation)
             and (group.machine.cpu_model, group.machine.cpus) == (machine.cpu_model, machine.cpus)
@@ -58,10 +58,10 @@ def calibrate(
         on_cpu = [name for name in by_name if name not in gpus]
         if len(gpus) == 1:
             warnings.warn(f"{min(gpus)} is the only job on a GPU, so it has no pair to run in", stacklevel=2)
-        trials = [*plan_trials(on_cpu, cpus, groups, seed), *plan_gpu_pairs([*gpus], groups, seed)]
+        trials = [*plan_groups(on_cpu, cpus, groups, seed), *plan_gpu_pairs([*gpus], groups, seed)]
         for index, (number, seats, cast) in enumerate(trials):
             if bench.isolation == "none":
-                seats = tuple(Seat(seat.job) for seat in seats)
+                seats = tuple(PlannedMember(seat.job) for seat in seats)
             if done[seats]:
                 done[seats] -= 1
                 continue

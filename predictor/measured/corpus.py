@@ -16,7 +16,8 @@ from typing import Annotated, BinaryIO, Literal, NamedTuple
 from pydantic import Field
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json, StrPath, naming_failures, read_bytes
+from rlsched.profiler.files.disk import StrPath, naming_failures, read_bytes
+from rlsched.profiler.files.documents import Json
 from rlsched.profiler.files.schema import ClosedSchema, Count, PositiveAmount
 from rlsched.profiler.job_profile import JobProfile, Machine, Ratio
 from rlsched.profiler.system.cgroups import Isolation

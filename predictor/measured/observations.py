@@ -12,7 +12,7 @@ MAX_MEMBERS = 250
 MAX_LOG_BYTES = 64 * 2**10
 
 
-class Member(Schema):
+class ObservedPod(Schema):
     """A pod, or with no profile and no request all else that ran."""
 
     profile: str | None = None  # NAMESPACE/NAME
@@ -29,7 +29,7 @@ class Observation(Schema):
 
     taken_at: str
     duration_s: PositiveAmount
-    members: Annotated[tuple[Member, ...], Field(max_length=MAX_MEMBERS)]
+    members: Annotated[tuple[ObservedPod, ...], Field(max_length=MAX_MEMBERS)]
 
 
 class ObservationLogSpec(Schema):

@@ -10,7 +10,7 @@ from rlsched.profiler.job_profile import JobProfile
 
 from ..sharing.demand import demand_of
 from ..sharing.mix import Batch, Mix, Tenant, Traits
-from .observations import Member, Observation, ObservationLogSpec
+from .observations import Observation, ObservationLogSpec, ObservedPod
 
 _ALONE_BELOW = 0.125  # the share of the node's cores that its neighbours use
 _HIGHEST_RETENTION = 2.0  # beyond this, the pod is not the job that was profiled
@@ -29,7 +29,7 @@ class Profiled(NamedTuple):
         )
 
 
-class Case(NamedTuple):
+class ObservedMix(NamedTuple):
     """A mix, and for each of its tenants the job's name and its retention, which may be NaN."""
 
     mix: Mix
@@ -38,7 +38,9 @@ class Case(NamedTuple):
     taken_at: str = ""
 
 
-def observed_cases(logs: Iterable[ObservationLogSpec], find: Callable[[str], Profiled | None]) -> list[Case]:
+def observed_cases(
+    logs: Iterable[ObservationLogSpec], find: Callable[[str], Profiled | None]
+) -> list[ObservedMix]:
     """A job's speed alone is as it was seen alone on that CPU model, or else as profiled on that model."""
     seen = [(log, each, *_relative_speeds(log, each, find)) for log in logs for each in log.observations]
     alone = defaultdict(list)
@@ -49,7 +51,7 @@ def observed_cases(logs: Iterable[ObservationLogSpec], find: Callable[[str], Pro
                 alone[member.profile, log.cpu_model].append(speed)
 
     def retentions(
-        log: ObservationLogSpec, members: tuple[Member, ...], speeds: list[float]
+        log: ObservationLogSpec, members: tuple[ObservedPod, ...], speeds: list[float]
     ) -> Iterator[float]:
         for member, speed in zip(members, speeds, strict=True):
             profile = find(member.profile) if member.profile else None
@@ -62,7 +64,7 @@ def observed_cases(logs: Iterable[ObservationLogSpec], find: Callable[[str], Pro
         kept = tuple(retentions(log, observation.members, speeds))
         if not all(map(math.isnan, kept)):  # a sweep's namespaces share one job, by its profile's name
             jobs = tuple((member.profile or "").rpartition("/")[2] for member in observation.members)
-            cases.append(Case(mix, jobs, kept, observation.taken_at))
+            cases.append(ObservedMix(mix, jobs, kept, observation.taken_at))
     return cases
 
 

@@ -18,19 +18,19 @@ _STINT = 5
 _REPEAT_EVERY = 10
 
 
-class Seat(NamedTuple):
+class PlannedMember(NamedTuple):
     job: str
     request_cores: float = 1.0
     limit_cores: float | None = None
 
 
-class Trial(NamedTuple):
+class PlannedGroup(NamedTuple):
     number: int  # from 1; a repeat has the number of the group that it repeats
-    seats: tuple[Seat, ...]
+    seats: tuple[PlannedMember, ...]
     cast: frozenset[str]
 
 
-def plan_trials(names: Sequence[str], cpus: int, groups: int, seed: int) -> Iterator[Trial]:
+def plan_groups(names: Sequence[str], cpus: int, groups: int, seed: int) -> Iterator[PlannedGroup]:
     """A repeatable series, which asking for more groups only extends.
 
     Groups have from one job for each CPU to three, which spans light load and overload on any size of node.
@@ -51,7 +51,7 @@ def plan_trials(names: Sequence[str], cpus: int, groups: int, seed: int) -> Iter
             while len(deck) < kinds:  # dealt from shuffled decks, every job appears about equally often
                 deck += rng.sample(cast, len(cast))
             jobs, deck = list(islice(cycle(deck[:kinds]), size)), deck[kinds:]
-            stint.append(Trial(number, _seats(jobs, cpus, rng), frozenset(cast)))
+            stint.append(PlannedGroup(number, _seats(jobs, cpus, rng), frozenset(cast)))
         if first > groups:
             return
         repeats = [trial for trial in stint if trial.number % _REPEAT_EVERY == 1]
@@ -64,15 +64,15 @@ def plan_trials(names: Sequence[str], cpus: int, groups: int, seed: int) -> Iter
             waiting.remove(cast[-1])
 
 
-def plan_gpu_pairs(names: Sequence[str], groups: int, seed: int) -> Iterator[Trial]:
+def plan_gpu_pairs(names: Sequence[str], groups: int, seed: int) -> Iterator[PlannedGroup]:
     """Pairs only, with nobody else in the cast: a paused job keeps its GPU memory."""
     pairs = list(combinations(sorted(names), 2))
     random.Random(seed).shuffle(pairs)
     for number, pair in enumerate(pairs[:groups], 1):
-        yield Trial(number, tuple(map(Seat, pair)), frozenset(pair))
+        yield PlannedGroup(number, tuple(map(PlannedMember, pair)), frozenset(pair))
 
 
-def _seats(jobs: list[str], cpus: int, rng: random.Random) -> tuple[Seat, ...]:
+def _seats(jobs: list[str], cpus: int, rng: random.Random) -> tuple[PlannedMember, ...]:
     if rng.random() < _TWINS_SHARE:
         jobs[-1] = jobs[0]
     unequal, limited = rng.random() < _UNEQUAL_SHARE, rng.random() < _LIMITED_SHARE
@@ -81,5 +81,5 @@ def _seats(jobs: list[str], cpus: int, rng: random.Random) -> tuple[Seat, ...]:
     for index, job in enumerate(jobs):
         request = rng.choice(_REQUESTS_CORES) if unequal else 1.0
         limit = rng.choice(limits) if limited and (index == 0 or rng.random() < 0.5) else None
-        seats.append(Seat(job, min(request, limit or request), limit))
+        seats.append(PlannedMember(job, min(request, limit or request), limit))
     return tuple(sorted(seats, key=lambda seat: seat.job))

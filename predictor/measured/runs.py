@@ -2,15 +2,24 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from rlsched.profiler.files.disk import StrPath
 
-from ..learning.gpu_fit import Measured
 from ..sharing.gpu import Pair, Sharer
 from ..sharing.mix import Traits
 from .corpus import DEFAULT_CORPUS, Group, Run, read_corpus
+
+
+class MeasuredPair(NamedTuple):
+    """One job's side of a pair. Jobs of one name are left out of training together."""
+
+    pair: Pair
+    retention: float
+    job: str
+    neighbour: str
 
 
 def read_runs(paths: Sequence[StrPath]) -> list[Run]:
@@ -54,14 +63,14 @@ def cpu_runs(runs: Sequence[Run]) -> list[Run]:
     return isolated or runs
 
 
-def gpu_rows(runs: Sequence[Run]) -> list[Measured]:
+def gpu_rows(runs: Sequence[Run]) -> list[MeasuredPair]:
     rows = []
     for group, jobs in filter(_shares_gpu, runs):
         sharers = [Sharer.of(Traits.of(job.profile.spec)) for job in jobs]
         for own, other in ((0, 1), (1, 0)):
             if len(jobs) == 2 and (gpu := jobs[own].profile.spec.gpu):
                 member, pair = group.members[own], Pair(gpu.model, sharers[own], sharers[other])
-                rows.append(Measured(pair, member.retention, member.job, group.members[other].job))
+                rows.append(MeasuredPair(pair, member.retention, member.job, group.members[other].job))
     return rows
 
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from rlsched.profiler.files.schema import Amount, Count
 
 from ..model_file import Versioned
-from .features import LOAD_FEATURES, Table
+from .features import LOAD_FEATURES, FeatureTable
 from .mix import Estimate, Floats
 
 _WIDENING = 1.3  # for each of: an extrapolation, a missing feature, a neighbour that was never measured
@@ -33,7 +33,7 @@ class CpuMetadata(Versioned):
     groups: Count
 
 
-def starting_point(table: Table) -> Floats:
+def starting_point(table: FeatureTable) -> Floats:
     """What the trees scale. They can only fall with load, so it must fall more slowly than any job does."""
     share = np.sqrt(np.minimum(table.prior, 1 - table["shortfall"]) * table.queueing_prior)
     efficiency = np.where(
@@ -43,7 +43,7 @@ def starting_point(table: Table) -> Floats:
     return start
 
 
-def corrected_prior(table: Table, log_factor: Floats, calm_loss: float) -> Floats:
+def corrected_prior(table: FeatureTable, log_factor: Floats, calm_loss: float) -> Floats:
     calm = _calm(table, calm_loss)
     learned = np.minimum(calm, starting_point(table) * np.exp(log_factor))
     contention = table.contention
@@ -51,12 +51,12 @@ def corrected_prior(table: Table, log_factor: Floats, calm_loss: float) -> Float
     return retention
 
 
-def _calm(table: Table, calm_loss: float) -> Floats:
+def _calm(table: FeatureTable, calm_loss: float) -> Floats:
     """Jobs that never queue still share caches and memory."""
     return 1 - calm_loss * table.occupancy
 
 
-def spread_inputs(table: Table, retention: Floats) -> Floats:
+def spread_inputs(table: FeatureTable, retention: Floats) -> Floats:
     """What makes a prediction hard."""
     kind = (table.duty, table["has_pool"], table["has_workers"], table.contention)
     understated = table.stops_spinning * np.sqrt(np.maximum(0, table.prior - retention))
@@ -68,7 +68,7 @@ class CpuModel:
     booster: xgboost.Booster
     metadata: CpuMetadata
 
-    def estimate(self, table: Table) -> Estimate:
+    def estimate(self, table: FeatureTable) -> Estimate:
         metadata = self.metadata
         log_factor = np.zeros_like(table.prior)
         if (contended := table.contention > 0).any():
@@ -87,11 +87,11 @@ class CpuModel:
         half_width = table.presence * np.exp(spread_inputs(table, retention) @ metadata.spread_weights)
         return Estimate.around(retention, half_width * _WIDENING**doubts, extrapolated)
 
-    def estimate_by_prior(self, table: Table) -> Estimate:
+    def estimate_by_prior(self, table: FeatureTable) -> Estimate:
         half_width = table.presence * self.metadata.prior_half_width
         return Estimate.around(table.prior, half_width, np.zeros(len(half_width), dtype=bool))
 
-    def _distances(self, table: Table) -> tuple[Floats, Floats]:
+    def _distances(self, table: FeatureTable) -> tuple[Floats, Floats]:
         """How far outside the training data the load lies, and how far the job and the node do.
 
         The units are widths of a feature's range. Past the greatest load the trees are flat, and the

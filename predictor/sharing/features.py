@@ -42,7 +42,7 @@ _FULL_CONTENTION = 0.04  # queued threads for each core, from which on the trees
 
 
 @dataclass(frozen=True)
-class Table:
+class FeatureTable:
     """A row for each job in each mix."""
 
     features: Floats
@@ -73,7 +73,7 @@ class Table:
         return type(self)(**{name: column[mask] for name, column in vars(self).items()})
 
 
-def describe(batch: Batch, demand: Demand) -> Table:
+def describe(batch: Batch, demand: Demand) -> FeatureTable:
     cpus = batch.cpus
     share = fair_share(batch, demand.cores, demand.weight)
     prior = share / demand.cores
@@ -117,7 +117,7 @@ def describe(batch: Batch, demand: Demand) -> Table:
     }
     stretch = 1 / np.maximum(0.02, 1 - shortfall_if_busy)
     unmeasured = np.isnan(batch["steps_per_s"]) + batch["estimated"]
-    return Table(
+    return FeatureTable(
         features=np.array([columns[name] for name in FEATURES], dtype=float).T,
         prior=prior,
         queueing_prior=np.minimum(prior, 1 / (1 - working + working * stretch)),

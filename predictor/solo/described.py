@@ -31,7 +31,7 @@ _KINDS = {
 }
 
 
-def estimate_profiles(path: StrPath, *, environment: str | None = None) -> list[JobProfile]:
+def estimate_from_files(path: StrPath, *, environment: str | None = None) -> list[JobProfile]:
     """A profile for each job in a framework's configuration file, or for each run in a folder or a log.
 
     A run's speed and reward are read from its log. All else is estimated, so the basis is "estimated".

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from pydantic.alias_generators import to_camel
 
 from ..errors import InputError
-from .disk import Json
+from .documents import Json
 
 # The upper bound keeps products of these numbers finite in single precision, which XGBoost uses.
 Amount = Annotated[float, Field(ge=0, le=1e18, strict=True)]

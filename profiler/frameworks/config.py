@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import InputError
-from ..files.disk import parse_settings, read_bytes
+from ..files.disk import read_bytes
+from ..files.parsing import parse_config
 from ..job_profile import LABEL, Training
 
 MAX_CONFIG_BYTES = 16 * 2**20
 _LONGEST_SOURCE = 10_000
 
 
-class Settings:
+class Config:
     """Each getter takes alternative keys, with dots between levels, and answers None if none is set."""
 
     def __init__(self, values: object, path: Path, prefix: str = "") -> None:
@@ -26,7 +27,7 @@ class Settings:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        return cls(parse_settings(read_bytes(path, MAX_CONFIG_BYTES), str(path)), path)
+        return cls(parse_config(read_bytes(path, MAX_CONFIG_BYTES), str(path)), path)
 
     @classmethod
     def of_flags(cls, argv: Sequence[str]) -> Self:

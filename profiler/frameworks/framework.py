@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..job_profile import Training
-from .config import Settings
+from .config import Config
 
 
 @dataclass(frozen=True)
@@ -44,5 +44,5 @@ class Framework:
     log_folders: tuple[str, ...] = ()
     config_file: str | None = None
     # Nothing, if the settings are another framework's.
-    read_config: Callable[[Settings], Iterable[Training]] = lambda _: ()
+    read_config: Callable[[Config], Iterable[Training]] = lambda _: ()
     read_command: Callable[[Sequence[str]], Training | None] = lambda _: None

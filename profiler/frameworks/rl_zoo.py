@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..job_profile import Training
-from .config import Settings, as_label, as_sizes, literal_parts
+from .config import Config, as_label, as_sizes, literal_parts
 from .framework import Framework
 
 _OFF_POLICY = ("crossq", "ddpg", "dqn", "qrdqn", "sac", "td3", "tqc")
@@ -13,57 +13,57 @@ _IN_A_FILE_NAME = re.compile(rf"(?<![a-z])({'|'.join(_OFF_POLICY + _ON_POLICY)})
 _ROLLOUT_STEPS = {"a2c": 5, "ppo_lstm": 128}
 
 
-def _read_config(settings: Settings) -> Iterator[Training]:
+def _read_config(config: Config) -> Iterator[Training]:
     """A run's config.yml, beside its args.yml, or hyperparams/ALGORITHM.yml, with a part for each task."""
-    path = settings.path
-    if "policy" in settings and "n_timesteps" in settings:
+    path = config.path
+    if "policy" in config and "n_timesteps" in config:
         beside = path.with_name("args.yml")
-        flags = Settings.read(beside) if beside.is_file() else Settings({}, beside)
-        yield _training(settings, flags.get("algo"), flags.get("env") or path.resolve().parent.name, flags)
+        flags = Config.read(beside) if beside.is_file() else Config({}, beside)
+        yield _training(config, flags.get("algo"), flags.get("env") or path.resolve().parent.name, flags)
         return
     named = _IN_A_FILE_NAME.search(path.stem.lower())
-    for environment, part in settings.parts().items():
+    for environment, part in config.parts().items():
         if "policy" in part or "n_timesteps" in part:
-            yield _training(part, named and named[1], environment, Settings({}, path))
+            yield _training(part, named and named[1], environment, Config({}, path))
 
 
-def _training(settings: Settings, algorithm: object, environment: object, flags: Settings) -> Training:
-    algorithm = as_label(settings.get("model_class") or algorithm)
-    environments = settings.count("n_envs") or 1
-    batch, updates_per_step, buffer_size = settings.count("batch_size"), None, settings.count("buffer_size")
+def _training(config: Config, algorithm: object, environment: object, flags: Config) -> Training:
+    algorithm = as_label(config.get("model_class") or algorithm)
+    environments = config.count("n_envs") or 1
+    batch, updates_per_step, buffer_size = config.count("batch_size"), None, config.count("buffer_size")
     if algorithm in _OFF_POLICY:
         buffer_size = buffer_size or 1_000_000
-        updates_per_step = _off_policy_updates(settings, "dqn" in algorithm, environments)
+        updates_per_step = _off_policy_updates(config, "dqn" in algorithm, environments)
     elif algorithm in _ON_POLICY and algorithm != "ars":
-        rollout = (settings.count("n_steps") or _ROLLOUT_STEPS.get(algorithm, 2048)) * environments
+        rollout = (config.count("n_steps") or _ROLLOUT_STEPS.get(algorithm, 2048)) * environments
         batch = rollout if algorithm == "a2c" else min(rollout, batch or (64 if algorithm == "ppo" else 128))
-        epochs = 1 if algorithm == "a2c" else settings.count("n_epochs", "n_critic_updates") or 10
+        epochs = 1 if algorithm == "a2c" else config.count("n_epochs", "n_critic_updates") or 10
         updates_per_step = epochs / batch
-    return settings.training(
+    return config.training(
         framework="rl-zoo",
         algorithm=algorithm,
         environment=as_label(environment),
-        images="Cnn" in str(settings.get("policy")) or None,
+        images="Cnn" in str(config.get("policy")) or None,
         environments=environments,
         workers=environments if flags.get("vec_env") == "subproc" else 0,
-        hidden=_hidden(settings.get("policy_kwargs")),
+        hidden=_hidden(config.get("policy_kwargs")),
         batch=batch,
         updates_per_step=updates_per_step,
         buffer_size=buffer_size,
         threads=flags.count("num_threads") or None,
-        total_steps=flags.count("n_timesteps") or settings.count("n_timesteps"),
+        total_steps=flags.count("n_timesteps") or config.count("n_timesteps"),
     )
 
 
-def _off_policy_updates(settings: Settings, is_dqn: bool, environments: int) -> float | None:
-    if settings.get("gradient_steps") == -1:  # as many as there were steps
+def _off_policy_updates(config: Config, is_dqn: bool, environments: int) -> float | None:
+    if config.get("gradient_steps") == -1:  # as many as there were steps
         return 1.0
-    period = settings.get("train_freq")
+    period = config.get("train_freq")
     if isinstance(period, list):  # a number and its unit, which may be episodes
         period = period[0] if period[1:] == ["step"] and isinstance(period[0], int) else 0
     else:
-        period = settings.count("train_freq") or (4 if is_dqn else 1)
-    return (settings.count("gradient_steps") or 1) / (period * environments) if period else None
+        period = config.count("train_freq") or (4 if is_dqn else 1)
+    return (config.count("gradient_steps") or 1) / (period * environments) if period else None
 
 
 def _hidden(options: object) -> tuple[int, ...] | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..job_profile import Training
-from .config import Settings, as_label
+from .config import Config, as_label
 from .framework import Framework, Logged, Printed
 
 _RUNNERS = ("num_env_runners", "num_rollout_workers", "num_workers")
@@ -20,24 +20,24 @@ _MARKS = {
 }
 
 
-def _read_config(settings: Settings) -> Iterator[Training]:
+def _read_config(whole: Config) -> Iterator[Training]:
     """A file of Tune experiments, or one trial's params.json."""
-    for experiment in settings.parts().values():
+    for experiment in whole.parts().values():
         if "run" in experiment:
             config = experiment.part("config")
             steps = experiment.count("stop.timesteps_total", "stop.num_env_steps_sampled_lifetime")
             for environment in (experiment if "env" in experiment else config).choices("env"):
                 yield _training(config, as_label(experiment.get("run")), environment, steps)
     own_keys = (*_RUNNERS, "train_batch_size", "train_batch_size_per_learner")
-    if "env" in settings and "algo" not in settings and any(key in settings for key in own_keys):
-        marked = next((algorithm for key, algorithm in _MARKS.items() if key in settings), None)
-        if marked == "impala" and "clip_param" in settings:
+    if "env" in whole and "algo" not in whole and any(key in whole for key in own_keys):
+        marked = next((algorithm for key, algorithm in _MARKS.items() if key in whole), None)
+        if marked == "impala" and "clip_param" in whole:
             marked = "appo"
-        trial = re.match(r"([A-Z][A-Z0-9]+)_", settings.path.resolve().parent.name)
-        yield _training(settings, marked or (trial and trial[1]), settings.get("env"), None)
+        trial = re.match(r"([A-Z][A-Z0-9]+)_", whole.path.resolve().parent.name)
+        yield _training(whole, marked or (trial and trial[1]), whole.get("env"), None)
 
 
-def _training(config: Settings, algorithm: str | None, environment: object, steps: int | None) -> Training:
+def _training(config: Config, algorithm: str | None, environment: object, steps: int | None) -> Training:
     algorithm = algorithm and algorithm.lower()
     runners = config.count(*_RUNNERS)
     runners = (2 if algorithm in ("ppo", "a2c", "impala", "appo") else 0) if runners is None else runners

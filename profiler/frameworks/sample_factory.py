@@ -4,28 +4,28 @@ import re
 from collections.abc import Iterator
 
 from ..job_profile import Training
-from .config import Settings, as_label
+from .config import Config, as_label
 from .framework import Framework, Logged, Printed
 
 
-def _read_config(settings: Settings) -> Iterator[Training]:
-    if "algo" not in settings or "num_envs_per_worker" not in settings:
+def _read_config(config: Config) -> Iterator[Training]:
+    if "algo" not in config or "num_envs_per_worker" not in config:
         return
-    workers, batch = settings.count("num_workers") or 1, settings.count("batch_size") or 1024
-    frames = (settings.get("summaries_use_frameskip") is not False and settings.count("env_frameskip")) or 1
-    total_frames = settings.count("train_for_env_steps")
-    yield settings.training(
+    workers, batch = config.count("num_workers") or 1, config.count("batch_size") or 1024
+    frames = (config.get("summaries_use_frameskip") is not False and config.count("env_frameskip")) or 1
+    total_frames = config.count("train_for_env_steps")
+    yield config.training(
         framework="sample-factory",
-        algorithm="ppo" if settings.get("async_rl") is False else "appo",
-        environment=as_label(settings.get("env")),
-        environments=workers * (settings.count("num_envs_per_worker") or 2),
-        workers=0 if settings.get("serial_mode") else workers,
-        hidden=settings.sizes("encoder_mlp_layers"),
+        algorithm="ppo" if config.get("async_rl") is False else "appo",
+        environment=as_label(config.get("env")),
+        environments=workers * (config.count("num_envs_per_worker") or 2),
+        workers=0 if config.get("serial_mode") else workers,
+        hidden=config.sizes("encoder_mlp_layers"),
         batch=batch,
-        updates_per_step=(settings.count("num_epochs") or 1) / batch,
+        updates_per_step=(config.count("num_epochs") or 1) / batch,
         frames_per_step=frames if frames > 1 else None,
         total_steps=total_frames and total_frames // frames,
-        uses_gpu=settings.get("device") == "gpu" or None,
+        uses_gpu=config.get("device") == "gpu" or None,
     )
 
 

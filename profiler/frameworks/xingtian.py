@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..job_profile import Training
-from .config import Settings, as_label
+from .config import Config, as_label
 from .framework import Framework, Logged, Printed
 
 _UNIT_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -15,13 +15,13 @@ def _seconds(elapsed: str) -> float:
     return sum(int(amount) * _UNIT_S[unit] for amount, unit in re.findall(r"(\d+) ([dhms])", elapsed))
 
 
-def _read_config(settings: Settings) -> Iterator[Training]:
-    if "alg_para" not in settings:
+def _read_config(config: Config) -> Iterator[Training]:
+    if "alg_para" not in config:
         return
-    learner, model = settings.part("alg_para"), settings.part("model_para").part("actor")
+    learner, model = config.part("alg_para"), config.part("model_para").part("actor")
     algorithm = re.sub(r"(opt|alg)$", "", (as_label(learner.get("alg_name")) or "").lower())
-    nodes = settings.get("node_config")
-    explorers = (settings.count("env_num") or 1) * (len(nodes) or 1 if isinstance(nodes, list) else 1)
+    nodes = config.get("node_config")
+    explorers = (config.count("env_num") or 1) * (len(nodes) or 1 if isinstance(nodes, list) else 1)
     batch = (
         model.count("model_config.BATCH_SIZE")
         or learner.count("alg_config.BATCH_SIZE", "alg_config.batch_size")
@@ -32,18 +32,18 @@ def _read_config(settings: Settings) -> Iterator[Training]:
     else:
         period = learner.count("alg_config.prepare_times_per_train") if algorithm == "dqn" else None
         updates_per_step = 1 / period if period else None
-    yield settings.training(
+    yield config.training(
         framework="xingtian",
         algorithm=algorithm or None,
-        environment=as_label(settings.get("env_para.env_info.name", "env_para.env_info.map_name")),
+        environment=as_label(config.get("env_para.env_info.name", "env_para.env_info.map_name")),
         images="Cnn" in str(model.get("model_name")) or None,
-        environments=explorers * (settings.count("env_para.env_info.vector_env_size") or 1),
+        environments=explorers * (config.count("env_para.env_info.vector_env_size") or 1),
         workers=explorers,
         hidden=model.sizes("model_config.hidden_sizes"),
         batch=batch,
         updates_per_step=updates_per_step,
         buffer_size=learner.count("alg_config.BUFFER_SIZE", "alg_config.buffer_size"),
-        total_steps=settings.count("agent_para.agent_config.complete_step"),
+        total_steps=config.count("agent_para.agent_config.complete_step"),
     )
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from ..errors import InputError
 from ..files.disk import naming_failures
 from ..frameworks import frameworks
-from ..frameworks.config import Settings
+from ..frameworks.config import Config
 from ..job_profile import Training
 from .curve import Curve, longest_overlap, steady_rates
 from .events import Events
@@ -64,7 +64,7 @@ def training_beside(log: Path) -> Training | None:
         for root in [*roots, log.parent] if framework.config_file else ():
             for config in sorted(root.glob(framework.config_file or ""))[:1]:
                 try:
-                    if training := next(iter(framework.read_config(Settings.read(config))), None):
+                    if training := next(iter(framework.read_config(Config.read(config))), None):
                         return training
                 except InputError as error:
                     warnings.warn(f"{error}; the run's settings are left out", stacklevel=2)
@@ -84,10 +84,10 @@ def with_results(training: Training | None, log: Log, steps: float) -> Training 
 def _read_config(path: Path) -> Iterator[Training]:
     if path.suffix == ".py":
         raise InputError(f"{path}: a configuration in Python is never run: give a run's folder, or YAML")
-    return _trainings(Settings.read(path))
+    return _trainings(Config.read(path))
 
 
-def _trainings(settings: Settings) -> Iterator[Training]:
+def _trainings(settings: Config) -> Iterator[Training]:
     return (training for framework in frameworks() for training in framework.read_config(settings))
 
 
@@ -144,7 +144,7 @@ def _read_run(source: Path, kind: type[Log], files: list[Path]) -> Described | N
     log = log or next(log for log in logs if log.framework)
     training, frames = training_beside(files[-1]), 1
     if isinstance(log, Events):
-        training = training or next(_trainings(Settings(log.table, source)), None)
+        training = training or next(_trainings(Config(log.table, source)), None)
         frames = (log.axis_is_steps and training and training.frames_per_step) or 1
     training = with_results(training, log, sum(curve.steps for curve in curves) / frames)
     assert training  # a log with points has a framework

@@ -43,14 +43,14 @@ class Entrant:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Speeds:
     retention: float
     solo_steps_per_s: float
 
 
 @dataclass(frozen=True)
 class Result:
-    outcomes: list[Outcome]
+    outcomes: list[Speeds]
     rounds: int
     libraries: dict[str, str]
 
@@ -147,7 +147,7 @@ class Bench:
                     stack.push(runner.cleanup)
 
 
-def _alternate(runners: list[_Runner], rounds: int, together_s: float, solo_s: float) -> list[Outcome]:
+def _alternate(runners: list[_Runner], rounds: int, together_s: float, solo_s: float) -> list[Speeds]:
     together_s = max(together_s, 2 * max(runner.slice_s for runner in runners))
     pacers = [runner.pacer for runner in runners]
     solo: list[list[Slice]] = [[] for _ in pacers]
@@ -168,7 +168,7 @@ def _alternate(runners: list[_Runner], rounds: int, together_s: float, solo_s: f
             solo[index].append(pacer.solo(solo_s))
             runner.job.pause()
     rates = [mean_rate(slices) for slices in solo]
-    return [Outcome(retention(slices, rate), rate) for slices, rate in zip(shared, rates, strict=True)]
+    return [Speeds(retention(slices, rate), rate) for slices, rate in zip(shared, rates, strict=True)]
 
 
 def _run_together(jobs: list[Job], duration_s: float) -> list[float]:

@@ -7,13 +7,13 @@ from prometheus_client import CollectorRegistry, Counter, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from .residents import Resident
+from .local_pods import LocalPod
 from .usage import NodeUse, PodUse
 
 
 class _Row(NamedTuple):
     use: PodUse
-    resident: Resident
+    resident: LocalPod
     steps_per_s: float | None
 
 
@@ -41,7 +41,7 @@ class AgentMetrics(Collector):
             "rlsched_agent_writes", "Writes to the API server", ["kind", "result"], registry=self.registry
         )
 
-    def update(self, use: NodeUse, residents: Mapping[str, Resident], rates: Mapping[str, float]) -> None:
+    def update(self, use: NodeUse, residents: Mapping[str, LocalPod], rates: Mapping[str, float]) -> None:
         rows = [
             _Row(own, residents[uid], rates.get(uid)) for uid, own in use.pods.items() if uid in residents
         ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from ..objects.loads import MAX_PODS, NodeLoadSpec, PodLoad
-from .residents import Resident
+from .local_pods import LocalPod
 from .usage import NodeUse
 
 HEARTBEAT_S = 60.0
@@ -14,7 +14,7 @@ _MATERIAL_CORES, _MATERIAL_SHARE = 0.25, 0.25
 _MATERIAL_GPU_BYTES = 256 * 2**20
 
 
-def describe_load(use: NodeUse, residents: Mapping[str, Resident]) -> NodeLoadSpec | None:
+def describe_load(use: NodeUse, residents: Mapping[str, LocalPod]) -> NodeLoadSpec | None:
     """None until two readings give a rate. A pod with no `cpuCores` counts by its request."""
     if use.cores is None:
         return None

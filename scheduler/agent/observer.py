@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rlsched.predictor.measured.observations import MAX_MEMBERS, Member, Observation
+from rlsched.predictor.measured.observations import MAX_MEMBERS, Observation, ObservedPod
 from rlsched.predictor.sharing.mix import threads_set_by
 from rlsched.profiler.files.schema import rounded
 from rlsched.profiler.jobs.steps import Report
 
+from .local_pods import LocalPod
 from .pod_logs import PodLog
-from .residents import Resident
 from .usage import NodeUse
 
 _NOTABLE_CORES = 0.25  # a pod with no profile that uses less may come and go
@@ -20,7 +20,7 @@ _SHORTEST_SHARE = 0.3  # of a window, for a stretch that a change ends
 
 
 class _Stretch:
-    def __init__(self, use: NodeUse, residents: Mapping[str, Resident], company: frozenset[str]) -> None:
+    def __init__(self, use: NodeUse, residents: Mapping[str, LocalPod], company: frozenset[str]) -> None:
         self.first = self.last = use
         self.residents, self.company = residents, company
         self.reports: dict[str, tuple[Report, Report]] = {}  # each job's first and last
@@ -55,7 +55,7 @@ class Observer:
         self._notable: set[str] = set()
         self._stretch: _Stretch | None = None
 
-    def observe(self, use: NodeUse, residents: Mapping[str, Resident]) -> Observation | None:
+    def observe(self, use: NodeUse, residents: Mapping[str, LocalPod]) -> Observation | None:
         """An observation, if this reading ends a stretch in which some job's rate was seen."""
         present = {uid: resident for uid, resident in residents.items() if uid in use.pods}
         self._read_logs(use.at_s, present)
@@ -80,7 +80,7 @@ class Observer:
         self._stretch = _Stretch(use, present, company)
         return observation
 
-    def _read_logs(self, now_s: float, present: Mapping[str, Resident]) -> None:
+    def _read_logs(self, now_s: float, present: Mapping[str, LocalPod]) -> None:
         wanted = {uid: each for uid, each in present.items() if each.pod.profile or each.steps_regex}
         self._logs = {
             uid: self._logs.get(uid) or PodLog(self._root, uid, each) for uid, each in wanted.items()
@@ -107,7 +107,7 @@ def _summarise(stretch: _Stretch) -> Observation | None:
     for uid, resident in stretch.residents.items():
         pod, cores, rate = resident.pod, stretch.cores_of(uid), stretch.rate_of(uid)
         if rate is not None or cores >= _NAMED_CORES:
-            member = Member(
+            member = ObservedPod(
                 profile="/".join(pod.profile) if pod.profile else None,
                 request_cores=pod.request_cores,
                 limit_cores=min(pod.limit_cores or 0, 1e6) or None,
@@ -122,6 +122,6 @@ def _summarise(stretch: _Stretch) -> Observation | None:
     members = sorted(members, key=lambda member: -member.cpu_cores)[: MAX_MEMBERS - 1]
     rest = (stretch.last.cpu_s - stretch.first.cpu_s) / stretch.duration_s - sum(m.cpu_cores for m in members)
     if rest >= _NAMED_CORES:
-        members.append(Member(request_cores=1.0, cpu_cores=round(rest, 3)))
+        members.append(ObservedPod(request_cores=1.0, cpu_cores=round(rest, 3)))
     taken_at = datetime.fromtimestamp(stretch.last.at_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     return Observation(taken_at=taken_at, duration_s=round(stretch.duration_s, 2), members=tuple(members))

@@ -14,7 +14,7 @@ from rlsched.profiler.jobs.steps import Report
 from rlsched.profiler.logs.lines import without_colours
 from rlsched.profiler.logs.output import Output, timestamp_in
 
-from .residents import Resident
+from .local_pods import LocalPod
 
 _TAIL_BYTES = (4096, 65536)  # the second, if the first has no count
 _REGEX_CPU_S = 0.1
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 class PodLog:
     """Only the end is read, so neither a flood of output nor rotation matters."""
 
-    def __init__(self, root: Path, uid: str, resident: Resident) -> None:
+    def __init__(self, root: Path, uid: str, resident: LocalPod) -> None:
         pod = resident.pod
         self.latest: Report | None = None  # at a time since 1970
         self._name = f"{pod.namespace}/{pod.name}"

@@ -9,7 +9,7 @@ import orjson
 from prometheus_client import Counter
 
 from rlsched.predictor.measured.observations import MAX_LOG_BYTES, MAX_OBSERVATIONS, Observation
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 from rlsched.profiler.system.machine import describe_machine
 
 from ..kube.api import Api, ApiError

@@ -14,11 +14,11 @@ from rlsched.profiler.system.machine import usable_cpus
 
 from ..kube.api import Api, ApiError
 from ..kube.watch import Watcher
+from .local_pods import LocalPods
 from .metrics import AgentMetrics
 from .node_load import HEARTBEAT_S, describe_load
 from .observer import Observer
 from .reporter import Reporter
-from .residents import Residents
 from .usage import NodeUse, UsageReader
 
 _log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def run_agent(
         raise InputError(f"--interval: expected from 0.1 to {HEARTBEAT_S:g} seconds, found {interval_s:g}")
     if not 4 * interval_s <= window_s <= 86400:
         raise InputError(f"--window: expected from four intervals to a day, found {window_s:g} seconds")
-    usage, metrics, residents = UsageReader(cgroup_root), AgentMetrics(), Residents(check_name(node))
+    usage, metrics, residents = UsageReader(cgroup_root), AgentMetrics(), LocalPods(check_name(node))
     api = Api.require(kubeconfig, "to report to")
     watcher, observer, stop = Watcher(api, residents), Observer(pod_logs, window_s), threading.Event()
     try:

@@ -5,17 +5,18 @@ from collections.abc import Callable, Sequence
 
 from rlsched.predictor.measured.observations import ObservationLog, ObservationLogSpec
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Document, Json
+from rlsched.profiler.files.documents import Document, Json
 from rlsched.profiler.job_profile import JobProfile
 
 from ..kube.api import Api, ApiError
 from ..kube.config import SCHEDULER_NAME
-from ..kube.intake import Intake, identity_of, part_of
+from ..kube.intake import Intake
 from ..kube.watch import Watcher
 from ..objects.loads import parse_reading
 from ..objects.models import MODEL_NAME, MODELS_PATH, parse_model
 from ..objects.nodes import parse_node
 from ..objects.pods import parse_pod
+from ..objects.raw import identity_of, part_of
 from ..objects.shapes import PodGroupObject
 from ..placement.values import Identity, KnownProfile
 from .ledger import Ledger
@@ -104,10 +105,10 @@ class Models(LedgerIntake):
     selector = f"metadata.name={MODEL_NAME}"
 
     def put(self, body: Json, where: str) -> None:
-        from rlsched.predictor.model import Estimator
+        from rlsched.predictor.model import ModelPredictor
 
         try:
-            self.ledger.adopt(Estimator(parse_model(body, where)))
+            self.ledger.adopt(ModelPredictor(parse_model(body, where)))
         except InputError:  # so that all replicas agree, whatever each had before
             self.ledger.adopt(None)
             raise

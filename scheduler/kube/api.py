@@ -16,7 +16,8 @@ import orjson
 import urllib3
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json, StrPath, naming_failures
+from rlsched.profiler.files.disk import StrPath, naming_failures
+from rlsched.profiler.files.documents import Json
 
 _CONNECT_S = 5.0
 _PAGE_SIZE = 500

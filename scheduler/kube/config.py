@@ -4,7 +4,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 
 SCHEDULER_NAME = "rlsched"
 

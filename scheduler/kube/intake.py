@@ -5,29 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 
+from ..objects.raw import identity_of, version_of
 from ..placement.values import Identity
 
 _log = logging.getLogger(__name__)
-
-
-def identity_of(body: Json) -> Identity:
-    fields = part_of(body, "metadata")
-    return (
-        str(fields.get("namespace") or "default"),
-        str(fields.get("name") or ""),
-        str(fields.get("uid") or ""),
-    )
-
-
-def version_of(body: Json) -> object:
-    return part_of(body, "metadata").get("resourceVersion")
-
-
-def part_of(body: Json, name: str) -> Json:
-    part = body.get(name)
-    return part if isinstance(part, dict) else {}
 
 
 class Intake(ABC):

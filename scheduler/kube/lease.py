@@ -5,7 +5,7 @@ import threading
 import time
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 from rlsched.profiler.files.schema import Schema, check_name
 
 from ..placement.values import Identity

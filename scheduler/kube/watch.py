@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 
 from .api import Api, ApiError
 from .intake import Intake

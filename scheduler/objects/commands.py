@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Document, StrPath, read_documents
+from rlsched.profiler.files.disk import StrPath
+from rlsched.profiler.files.documents import Document, read_documents
 from rlsched.profiler.files.schema import check_name
 from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.logs.output import compile_steps_regex

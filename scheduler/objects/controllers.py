@@ -6,7 +6,7 @@ from typing import Annotated, Generic, NamedTuple, TypeVar
 from pydantic import Field
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Document
+from rlsched.profiler.files.documents import Document
 from rlsched.profiler.files.schema import Schema
 
 from .membership import JOB, JOBSET, KUBEFLOW_JOB, KUBEFLOW_REPLICA_TYPE, RAY_CLUSTER, RAY_NODE_TYPE
@@ -26,7 +26,7 @@ class Template(NamedTuple):
     job: "JobSpec | None" = None  # of the Job that it is the template of
 
 
-class Named(Schema):
+class WithMetadata(Schema):
     metadata: Metadata
 
 

@@ -5,7 +5,7 @@ import zlib
 from typing import TYPE_CHECKING
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 from rlsched.profiler.files.schema import Schema
 
 if TYPE_CHECKING:

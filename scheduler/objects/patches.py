@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json, StrPath, read_documents
+from rlsched.profiler.files.disk import StrPath
+from rlsched.profiler.files.documents import Json, read_documents
 from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.measuring.tuning import COUNT_VARIABLES, Trial
 

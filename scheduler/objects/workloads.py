@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import count, islice
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Document
+from rlsched.profiler.files.documents import Document
 
 from .annotations import GANG, GANG_SIZE
-from .controllers import TEMPLATES, JobSpec, Named, Template
+from .controllers import TEMPLATES, JobSpec, Template, WithMetadata
 from .membership import MAX_GANG_SIZE, membership_of
 from .resources import resource_problem
 from .shapes import Metadata, PodObject
@@ -95,7 +95,7 @@ def passed_over(documents: Sequence[Document]) -> list[str]:
 
 
 def _metadata(document: Document) -> Metadata:
-    metadata = Named.parse(document.body, document.where).metadata
+    metadata = WithMetadata.parse(document.body, document.where).metadata
     if not metadata.name and not metadata.generate_name:
         raise InputError(f"{document.where}: metadata.name: missing")
     return metadata

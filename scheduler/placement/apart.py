@@ -7,7 +7,7 @@ import numpy as np
 from rlsched.predictor.sharing.mix import Mask
 
 from .matching import holds
-from .table import Table
+from .table import NodeTable
 from .values import Pod, Repulsion
 
 _RULE = "the pod must keep apart from another member of its gang"
@@ -16,7 +16,7 @@ _RULE = "the pod must keep apart from another member of its gang"
 class Apart:
     """As in Kubernetes, a term binds both the pod that has it and the pods that it selects."""
 
-    def __init__(self, table: Table, members: Iterable[Pod]) -> None:
+    def __init__(self, table: NodeTable, members: Iterable[Pod]) -> None:
         self._table = table
         terms = dict.fromkeys(term for pod in members for term in pod.repels)
         self._near_holder = {term: np.zeros(len(table), dtype=bool) for term in terms}

@@ -10,7 +10,7 @@ from rlsched.predictor.sharing.mix import threads_set_by
 from .occupant import Occupant, occupant_of
 from .settings import Settings
 from .site import Resident, Site
-from .table import Table
+from .table import NodeTable
 from .values import Claim, Identity, KnownProfile, Named, Node, Pod, Reading, Use
 
 DEFAULT_FLOOR = 0.5
@@ -37,7 +37,7 @@ class Cluster:
         self.succeeded: dict[Named, Mapping[Identity, str]] = {}  # by gang, with each pod's owner
         self.claims: tuple[Claim, ...] = ()
         self._sites: dict[str, Site] = {}
-        self._table: Table | None = None
+        self._table: NodeTable | None = None
         self._changed: set[str] = set()
 
     def copy(self) -> Self:
@@ -49,10 +49,10 @@ class Cluster:
         return twin
 
     @property
-    def table(self) -> Table:
+    def table(self) -> NodeTable:
         self.sum_up()
         if self._table is None:
-            self._table = Table(self._sites.values())
+            self._table = NodeTable(self._sites.values())
         return self._table
 
     def sum_up(self) -> None:

@@ -9,7 +9,7 @@ from rlsched.predictor.sharing.mix import Floats
 from .cluster import Cluster
 from .matching import alike, label_keys, matches, tolerates
 from .outcome import Sieve
-from .table import Table
+from .table import NodeTable
 from .values import GPU, SHARED_GPU, Node, Pod, Taint
 
 NO_ROOM = "insufficient"  # begins each rule about room
@@ -32,7 +32,7 @@ def check_fit(pod: Pod, cluster: Cluster, sieve: Sieve) -> None:
             _check_gpu_memory(sieve, resource, claims, cluster.gpu_memory_bytes_of(pod))
 
 
-def copies_that_fit(pod: Pod, table: Table) -> Floats:
+def copies_that_fit(pod: Pod, table: NodeTable) -> Floats:
     """By requests alone, for each node."""
     copies = table.free("pods")
     for resource, amount in pod.requests.items():

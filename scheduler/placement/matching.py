@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from .table import Rows, Table
+from .table import NodeTable, Rows
 from .values import AffinityTerm, Node, Pod, Requirement, Taint, Toleration
 
 
@@ -32,7 +32,7 @@ def label_keys(terms: Iterable[AffinityTerm]) -> set[str]:
     return {requirement.key for term in terms for requirement in (*term.labels, *term.fields)}
 
 
-def alike(table: Table, keys: Iterable[str]) -> tuple[Sequence[Node], Rows]:
+def alike(table: NodeTable, keys: Iterable[str]) -> tuple[Sequence[Node], Rows]:
     """Group the nodes that no rule about taints, or about these labels, can tell apart."""
     ordered = tuple(sorted(keys))
     named = "metadata.name" in ordered

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rlsched.predictor.sharing.mix import Floats, Mask, Prediction
 
-from .table import Table
+from .table import NodeTable
 from .values import Pod
 
 
@@ -26,7 +26,7 @@ class Rejection(NamedTuple):
 class Sieve:
     """The nodes that are still in the running, and why the others are not."""
 
-    def __init__(self, table: Table, among: Mask) -> None:
+    def __init__(self, table: NodeTable, among: Mask) -> None:
         self.table = table
         self.left = among.copy()
         self.rejections: list[Rejection] = []

@@ -10,7 +10,7 @@ from rlsched.predictor.sharing.mix import Floats, short_name
 from .cluster import Cluster
 from .matching import alike, label_keys, matches, tolerates
 from .site import NOMINAL_MILLICORES
-from .table import Table
+from .table import NodeTable
 from .values import GPU, SHARED_GPU, Node, Pod
 
 _FRAGMENTATION_WEIGHT = 0.01
@@ -71,7 +71,7 @@ def _packing(pod: Pod, cluster: Cluster) -> dict[str, Floats]:
     return {"crowding": -_FRAGMENTATION_WEIGHT * used}
 
 
-def _unmet_preferences(pod: Pod, table: Table) -> Floats:
+def _unmet_preferences(pod: Pod, table: NodeTable) -> Floats:
     """Up to 1 for preferred node affinity, and 1 for a PreferNoSchedule taint."""
     weights = max(1, sum(weight for weight, _ in pod.preferred_affinity))
 

@@ -6,7 +6,8 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import StrPath, parse_values, read_bytes
+from rlsched.profiler.files.disk import StrPath, read_bytes
+from rlsched.profiler.files.parsing import parse_values
 from rlsched.profiler.files.schema import ClosedSchema, Name
 
 _Rate = Annotated[float, Field(ge=1e-6, le=1e6, strict=True)]

@@ -17,7 +17,7 @@ Rows = NDArray[np.intp]
 _REMEMBERED_GROUPINGS = 256
 
 
-class Table:
+class NodeTable:
     """A row for each node, in the order of their names. `update` follows a change of residents."""
 
     def __init__(self, sites: Iterable[Site]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Document, Json
+from rlsched.profiler.files.documents import Document, Json
 from rlsched.profiler.files.schema import as_name, check_name
 from rlsched.profiler.in_image.entry import MESSAGE_PATH
 from rlsched.profiler.in_image.kit import python_in

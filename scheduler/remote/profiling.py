@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rlsched.profiler.errors import InputError, JobError
-from rlsched.profiler.files.disk import Document, Json, read_documents
+from rlsched.profiler.files.documents import Document, Json, read_documents
 from rlsched.profiler.in_image.entry import decode
 from rlsched.profiler.job_profile import JobProfile, ProfileMetadata
 from rlsched.profiler.progress import OnProgress
@@ -23,7 +23,7 @@ _HOPELESS = ("CreateContainerConfigError", "ErrImageNeverPull", "ImagePullBackOf
 
 
 @dataclass
-class Outcome:
+class Taken:
     profiles: list[JobProfile] = field(default_factory=list)
     stored: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
@@ -31,11 +31,11 @@ class Outcome:
 
 def profile_on_cluster(
     files: Sequence[Path], kubeconfig: Path | None, image: str | None, order: Order, on_progress: OnProgress
-) -> Outcome:
+) -> Taken:
     """A job that fails does not stop those after it."""
     documents, api = read_documents(files), Api.require(kubeconfig, "to profile on")
     batches = plan_pods(documents, order, image or _installed_image(api))
-    outcome = Outcome()
+    outcome = Taken()
     try:  # what would be refused is refused before anything has run
         for planned in (planned for batch in batches for planned in batch):
             api.call("POST", _path(planned.body, "pods"), planned.body, {"dryRun": "All"})
@@ -96,9 +96,7 @@ def _path(pod: Json, plural: str) -> str:
     return f"{group}/namespaces/{quote(str(pod['metadata']['namespace']), safe='')}/{plural}"
 
 
-def _run(
-    api: Api, batch: list[Planned], duration_s: float, outcome: Outcome, on_progress: OnProgress
-) -> None:
+def _run(api: Api, batch: list[Planned], duration_s: float, outcome: Taken, on_progress: OnProgress) -> None:
     with ExitStack() as cleanup:
         waiting = {}
         for body, name in batch:
@@ -171,7 +169,7 @@ def _why_not_started(pod: Json) -> str | None:
     return next((str(c.get("message", "waiting for a node")) for c in unplaced), "starting")
 
 
-def _store(api: Api, pod: Json, name: str, answer: JobProfile, outcome: Outcome) -> None:
+def _store(api: Api, pod: Json, name: str, answer: JobProfile, outcome: Taken) -> None:
     namespace, image = pod["metadata"]["namespace"], pod["spec"]["containers"][0]["image"]
     spec = answer.spec.model_copy(update={"software": {**(answer.spec.software or {}), "image": image}})
     profile = answer.model_copy(

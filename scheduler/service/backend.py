@@ -10,7 +10,7 @@ from typing import Protocol
 from urllib.parse import quote
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 
 from ..booking.intakes import list_once
 from ..booking.ledger import Ledger

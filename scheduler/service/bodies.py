@@ -4,7 +4,7 @@ import orjson
 from fastapi import HTTPException, Request
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 
 BODY = "request body"
 

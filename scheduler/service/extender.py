@@ -5,14 +5,14 @@ import logging
 import math
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 
 from ..booking.ledger import BindRefused, Ledger, why_refused
 from ..booking.notices import Notice
 from ..kube.api import ApiError
-from ..kube.intake import identity_of, version_of
 from ..objects.annotations import DECISION, RETENTION
 from ..objects.pods import parse_pod
+from ..objects.raw import identity_of, version_of
 from ..placement.explain import summarise
 from ..placement.outcome import Decision, Rejection
 from ..placement.values import Identity, Pod

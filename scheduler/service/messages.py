@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 from rlsched.profiler.files.schema import Schema
 
-from ..kube.intake import identity_of
+from ..objects.raw import identity_of
 
 
 class GoStruct(Schema):

@@ -14,7 +14,8 @@ from pydantic import Field
 from rlsched.predictor.model import MAX_CPUS
 from rlsched.predictor.report import PredictedJob, predict_jobs
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Json, parse_documents, read_bytes
+from rlsched.profiler.files.disk import read_bytes
+from rlsched.profiler.files.documents import Json, parse_documents
 from rlsched.profiler.files.schema import ClosedSchema
 from rlsched.profiler.job_profile import JobProfile
 

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import uvicorn
 from fastapi import FastAPI
 
-from rlsched.predictor.model import Estimator, Model
+from rlsched.predictor.model import Model, ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import read_documents
+from rlsched.profiler.files.documents import read_documents
 
 from ..booking.intakes import Observations
 from ..booking.ledger import Ledger
@@ -110,7 +110,7 @@ def serve(
 def _load(path: Path | None) -> Guarded:
     """Pods are better placed by the prior than not at all."""
     try:
-        return Guarded(Estimator(Model.load(path)))
+        return Guarded(ModelPredictor(Model.load(path)))
     except Exception as error:
         _log.error("the model cannot be loaded, so the prior stands in: %s", error)
         return Guarded(str(error))

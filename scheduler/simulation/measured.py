@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from rlsched.predictor.learning.gpu_fit import Measured
 from rlsched.predictor.measured.corpus import Run
+from rlsched.predictor.measured.runs import MeasuredPair
 from rlsched.predictor.sharing.demand import demand_of
 from rlsched.predictor.sharing.mix import (
     Batch,
@@ -36,7 +36,7 @@ class MeasuredSpeeds:
     """It answers as a predictor does, so that the oracle is our own policy with this in the model's place."""
 
     def __init__(
-        self, jobs: Iterable[tuple[str, Traits]], runs: Sequence[Run], pairs: Sequence[Measured]
+        self, jobs: Iterable[tuple[str, Traits]], runs: Sequence[Run], pairs: Sequence[MeasuredPair]
     ) -> None:
         """`jobs` has the traits that each measured job's pods will have."""
         self._names = {_identity(traits): name for name, traits in jobs}

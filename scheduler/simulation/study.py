@@ -7,11 +7,11 @@ from pathlib import Path
 
 from rlsched.predictor.measured.corpus import Run
 from rlsched.predictor.measured.runs import cpu_runs, gpu_rows, read_runs
-from rlsched.predictor.model import Estimator, Model
+from rlsched.predictor.model import Model, ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.predictor.sharing.mix import Predictor
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import read_documents
+from rlsched.profiler.files.documents import read_documents
 
 from ..booking.ledger import Ledger
 from ..dry_run import load_cluster
@@ -66,25 +66,25 @@ def simulate(
             raise InputError(f"no policy is named {name[:40]!r}: choose from {', '.join(POLICIES)}")
         if name == "oracle" and not corpora:
             raise InputError("the oracle needs the true speeds: give a --corpus")
-    estimator, runs = Estimator(model), read_runs(corpora) if corpora else []
-    ledger = Ledger(Guarded(estimator), Settings.read(settings))
+    predictor, runs = ModelPredictor(model), read_runs(corpora) if corpora else []
+    ledger = Ledger(Guarded(predictor), Settings.read(settings))
     load_cluster(ledger, read_documents(cluster_paths))
     cluster = ledger.snapshot()
     if not cluster.nodes:
         raise InputError(f"{cluster_paths[0]}: holds no Node")
     for node in list(cluster.readings):  # they are of one moment
         cluster.set_reading(node, None)
-    speeds = _measured(runs, cluster) if corpora else estimator
+    speeds = _measured(runs, cluster) if corpora else predictor
     trace = read_trace(trace_path, cluster)
     idle = {"oracle": not corpora, "exclusive": not any(each.pod.wants_gpu for each in trace)}
     names = [*dict.fromkeys(policies)] or [name for name in POLICIES if not idle.get(name)]
     if "rlsched" in names:
-        _check_unseen(estimator, runs, {each.pod.profile_name for each in trace})
+        _check_unseen(predictor, runs, {each.pod.profile_name for each in trace})
     timelines = []
     for done, name in enumerate(names):
         on_progress(f"replaying under {name}", done / len(names))
-        timelines.append(replay_under(name, trace, cluster, estimator, speeds))
-    again = partial(replay_under, cluster=cluster, predictor=estimator, speeds=speeds)
+        timelines.append(replay_under(name, trace, cluster, predictor, speeds))
+    again = partial(replay_under, cluster=cluster, predictor=predictor, speeds=speeds)
     return Study(_on_equal_terms(timelines, trace, again), bool(corpora))
 
 
@@ -128,8 +128,8 @@ def _measured(runs: Sequence[Run], cluster: Cluster) -> MeasuredSpeeds:
     return MeasuredSpeeds(jobs, cpu_runs(runs), gpu_rows(runs))
 
 
-def _check_unseen(estimator: Estimator, runs: Sequence[Run], jobs: Collection[str | None]) -> None:
-    digests, on_gpu = set(estimator.cpu.metadata.command_digests), set(estimator.gpu.metadata.jobs)
+def _check_unseen(predictor: ModelPredictor, runs: Sequence[Run], jobs: Collection[str | None]) -> None:
+    digests, on_gpu = set(predictor.cpu.metadata.command_digests), set(predictor.gpu.metadata.jobs)
     seen = {
         member.job
         for group, records in runs

@@ -12,7 +12,8 @@ from fractions import Fraction
 from pathlib import Path
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import decode_text, read_bytes
+from rlsched.profiler.files.disk import read_bytes
+from rlsched.profiler.files.text import decode_text
 
 from ..objects.quantity import in_scheduler_units, parse_quantity
 from ..placement.cluster import Cluster

@@ -11,7 +11,8 @@ from itertools import count, islice
 from pathlib import Path
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import Document, naming_failures, parse_documents, read_bytes, read_documents
+from rlsched.profiler.files.disk import naming_failures, read_bytes
+from rlsched.profiler.files.documents import Document, parse_documents, read_documents
 from rlsched.profiler.job_profile import JobProfile
 from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.logs.output import compile_steps_regex

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import decode_text
 from rlsched.profiler.files.schema import as_name
+from rlsched.profiler.files.text import decode_text
 from rlsched.profiler.jobs.job import Command
 
 MAX_LINE_BYTES = 100_000  # Linux takes no argument beyond 128 KiB

@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rlsched.predictor.model import Estimator, Model
+from rlsched.predictor.model import Model, ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.job_profile import profile_named
@@ -34,7 +34,7 @@ _STARTING_S = 1.0  # at a stretch, after which those that run are looked after
 _RECONSIDER_S = 10.0  # even if nothing is known to have changed
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
-Watcher = Callable[[Sequence[Task], float], None]  # is given all jobs, and the time, at each tick
+OnTick = Callable[[Sequence[Task], float], None]  # is given all jobs, and the time, at each tick
 
 
 def run_sweep(
@@ -45,7 +45,7 @@ def run_sweep(
     again: bool,
     hang_timeout_s: float,
     model: Model | None,
-    watcher: Watcher,
+    on_tick: OnTick,
 ) -> tuple[list[Task], int | None]:
     """The jobs, and the signal that stopped the sweep, if any did."""
     if not hang_timeout_s >= 1:
@@ -66,8 +66,8 @@ def run_sweep(
             if record:
                 task.passage.state, task.exit_code, kind.alone_s = "skipped", 0, record.alone_s
                 task.steps, task.reward = record.steps, record.reward
-        planner = Planner(workstation, Guarded(Estimator(model)), Settings())
-        return tasks, _Runner(tasks, workstation, planner, folder, hang_timeout_s).run(watcher)
+        planner = Planner(workstation, Guarded(ModelPredictor(model)), Settings())
+        return tasks, _Runner(tasks, workstation, planner, folder, hang_timeout_s).run(on_tick)
 
 
 class _Runner:
@@ -90,18 +90,18 @@ class _Runner:
         self._zero, self._ticked_s, self._planned_s = time.monotonic(), 0.0, 0.0
         self._has_changed = True
 
-    def run(self, watcher: Watcher) -> int | None:
+    def run(self, on_tick: OnTick) -> int | None:
         with _noting_signals() as caught, self._exits, ExitStack() as stack:
             stack.callback(self._stop_all)
             while (self._waiting or self._alive) and not caught:
                 if self._has_changed or self._now_s() > self._planned_s + _RECONSIDER_S:
                     self._plan(caught)
-                watcher(self._tasks, self._now_s())
+                on_tick(self._tasks, self._now_s())
                 self._exits.select(0 if self._has_changed else _TICK_S)
                 self._tick()
         for task in self._tasks:
             _conclude(task)
-        watcher(self._tasks, self._now_s())
+        on_tick(self._tasks, self._now_s())
         return caught[0] if caught else None
 
     def _now_s(self) -> float:

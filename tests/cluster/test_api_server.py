@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.scheduler.booking.intakes import Nodes
 from rlsched.scheduler.booking.ledger import Ledger
@@ -69,7 +69,7 @@ def test_bad_credentials_are_named(cluster, tmp_path, token, cause):
 def test_a_list_of_many_pages_is_read_whole(cluster, monkeypatch):
     monkeypatch.setattr(api, "_PAGE_SIZE", 2)
     cluster.create(*(node(f"n{i}") for i in range(5)))
-    ledger = Ledger(Guarded(Estimator()))
+    ledger = Ledger(Guarded(ModelPredictor()))
     Watcher(api.Api.connect(cluster.kubeconfig), Nodes(ledger)).list()
     assert set(ledger.snapshot().nodes) == {f"n{i}" for i in range(5)}
 

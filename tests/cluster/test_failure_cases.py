@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from fastapi.testclient import TestClient
 
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.kube import api, watch
@@ -231,7 +231,7 @@ def test_10_readings_expire_and_silence_is_not_taken_for_idleness(cluster, servi
 def test_11_a_silent_watch_is_opened_again_and_shows_in_readiness(cluster, monkeypatch, caplog):
     monkeypatch.setattr(watch, "WATCH_S", 1)
     monkeypatch.setattr(api, "_CONNECT_S", 1)
-    ledger, stop = Ledger(Guarded(Estimator())), threading.Event()
+    ledger, stop = Ledger(Guarded(ModelPredictor())), threading.Event()
     backend = KubeBackend(api.Api.connect(cluster.kubeconfig), ledger)
     client = TestClient(create_app(ledger, backend, Metrics(ledger, backend), verbs=False, rest=None))
     backend.start(stop)

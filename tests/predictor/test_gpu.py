@@ -12,7 +12,7 @@ from rlsched.predictor.learning.dataset import learnable
 from rlsched.predictor.measured.calibration import calibrate
 from rlsched.predictor.measured.corpus import JobRecord, Member, extend_corpus
 from rlsched.predictor.measured.runs import gpu_rows, read_runs
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.gpu import shipped_gpu_model
 from rlsched.predictor.sharing.mix import Mix, Tenant, Traits, short_name
 from rlsched.profiler import InputError, JobProfile
@@ -52,7 +52,7 @@ def test_jobs_that_fill_the_gpu_halve_each_other_and_light_ones_do_not():
 def test_jobs_on_different_gpus_do_not_slow_each_other():
     traits = Traits.of(on_gpu(0.5).spec)
     apart = Mix(64, (Tenant(traits, 1, gpu_index=0), Tenant(traits, 1, gpu_index=1)))
-    assert min(Estimator().predict_mixes([apart]).retentions(0)) > 0.97
+    assert min(ModelPredictor().predict_mixes([apart]).retentions(0)) > 0.97
 
 
 @given(
@@ -100,7 +100,7 @@ def test_a_users_pairs_refine_the_gpu_model_and_travel_in_the_model_file(tmp_pat
     model = Model.load(tmp_path / "m")
     assert first(*jobs[:2]).retention > 0.4
     assert first(*jobs[:2], model=model).retention == pytest.approx(0.2, abs=0.05)
-    assert "Gavel" in Estimator(model).gpu.metadata.credit
+    assert "Gavel" in ModelPredictor(model).gpu.metadata.credit
     report = json.loads(json.dumps(evaluate(corpus)))
     errors = report["gpu"]["mean_absolute_error"]
     assert report["cpu"] is None

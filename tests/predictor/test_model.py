@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlsched.predictor import Model, predict
-from rlsched.predictor.model import DEFAULT_MODEL, Estimator
+from rlsched.predictor.model import DEFAULT_MODEL, ModelPredictor
 from rlsched.predictor.sharing.mix import Mix, Tenant, Traits
 from rlsched.profiler import InputError, JobProfile
 from tests.support.objects import profile, shipped_corpus
@@ -47,7 +47,9 @@ def test_predictions_lie_in_their_intervals_whatever_the_order(jobs, cpus):
 @settings(max_examples=200)
 @given(st.lists(TENANTS, min_size=2, max_size=12), CPUS)
 def test_one_more_neighbour_never_helps(tenants, cpus):
-    forecast = Estimator().predict_mixes([Mix(cpus, tuple(tenants[:n])) for n in range(len(tenants) + 1)])
+    forecast = ModelPredictor().predict_mixes(
+        [Mix(cpus, tuple(tenants[:n])) for n in range(len(tenants) + 1)]
+    )
     for size in range(1, len(tenants)):
         for before, after in zip(forecast.retentions(size), forecast.retentions(size + 1), strict=False):
             assert after <= before + NOISE
@@ -56,7 +58,7 @@ def test_one_more_neighbour_never_helps(tenants, cpus):
 @settings(max_examples=200)
 @given(st.lists(TENANTS, min_size=2, max_size=8))
 def test_one_core_fewer_never_helps(tenants):
-    forecast = Estimator().predict_mixes([Mix(cpus, tuple(tenants)) for cpus in range(1, 33)])
+    forecast = ModelPredictor().predict_mixes([Mix(cpus, tuple(tenants)) for cpus in range(1, 33)])
     for index in range(31):
         for fewer, more in zip(forecast.retentions(index), forecast.retentions(index + 1), strict=True):
             assert fewer <= more + NOISE
@@ -65,9 +67,11 @@ def test_one_core_fewer_never_helps(tenants):
 @given(st.lists(st.tuples(CPUS, st.lists(TENANTS, max_size=4).map(tuple)), max_size=5))
 def test_a_batch_gives_what_each_of_its_nodes_gives_alone(nodes):
     mixes = [Mix(*node) for node in nodes]
-    together = Estimator().predict_mixes(mixes)
+    together = ModelPredictor().predict_mixes(mixes)
     for index, mix in enumerate(mixes):
-        assert together.retentions(index) == pytest.approx(Estimator().predict_mixes([mix]).retentions(0))
+        assert together.retentions(index) == pytest.approx(
+            ModelPredictor().predict_mixes([mix]).retentions(0)
+        )
 
 
 def test_intervals_are_narrow_where_the_job_is_easy():
@@ -88,7 +92,9 @@ def test_a_load_beyond_the_corpus_is_flagged_and_follows_the_prior():
 
 def test_a_neighbour_with_no_profile_widens_the_interval():
     busy = Tenant(Traits.of(job("busy").spec), 1)
-    forecast = Estimator().predict_mixes([Mix(2, (busy, *[other] * 3)) for other in (busy, Tenant(None, 1))])
+    forecast = ModelPredictor().predict_mixes(
+        [Mix(2, (busy, *[other] * 3)) for other in (busy, Tenant(None, 1))]
+    )
     known, unknown = forecast.prediction(0, 0), forecast.prediction(1, 0)
     assert unknown.high - unknown.low > 1.15 * (known.high - known.low)
 
@@ -114,7 +120,7 @@ def test_spinning_threads_collapse_beside_a_busy_job_but_not_beside_a_waiting_on
 def test_threads_that_follow_the_host_collapse_on_a_large_node_unless_the_pod_caps_them():
     traits, busy = Traits.of(job("spinning", followHost=True).spec), Tenant(Traits.of(job("busy").spec), 1)
     free, capped = (Mix(64, (Tenant(traits, 1, environment_threads=count), busy)) for count in (None, 2))
-    forecast = Estimator().predict_mixes([free, capped])
+    forecast = ModelPredictor().predict_mixes([free, capped])
     assert forecast.retentions(0)[0] < 0.5 < 0.95 < forecast.retentions(1)[0]
 
 

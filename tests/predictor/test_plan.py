@@ -4,7 +4,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsched.predictor.measured.plan import plan_trials
+from rlsched.predictor.measured.plan import plan_groups
 
 NAMES = [f"job-{i}" for i in range(50)]
 PLANS = st.tuples(st.integers(1, 50).map(lambda n: NAMES[:n]), st.sampled_from([1, 2, 8, 64]))
@@ -12,15 +12,15 @@ PLANS = st.tuples(st.integers(1, 50).map(lambda n: NAMES[:n]), st.sampled_from([
 
 @given(PLANS, st.integers(0, 40), st.integers(0, 20), st.integers(0, 5))
 def test_asking_for_more_groups_keeps_those_already_measured(plan, groups, more, seed):
-    shorter = list(plan_trials(*plan, groups, seed))
+    shorter = list(plan_groups(*plan, groups, seed))
     assert {trial.number for trial in shorter} == set(range(1, groups + 1))
-    assert shorter == [trial for trial in plan_trials(*plan, groups + more, seed) if trial.number <= groups]
+    assert shorter == [trial for trial in plan_groups(*plan, groups + more, seed) if trial.number <= groups]
 
 
 @given(PLANS, st.integers(0, 5))
 def test_every_seat_is_one_that_kubernetes_would_accept_and_is_filled_from_the_cast(plan, seed):
     cpus = plan[1]
-    for trial in plan_trials(*plan, 30, seed):
+    for trial in plan_groups(*plan, 30, seed):
         assert max(2, cpus) <= len(trial.seats) <= max(2, cpus) + 2 * cpus
         for seat in trial.seats:
             assert seat.job in trial.cast
@@ -28,13 +28,13 @@ def test_every_seat_is_one_that_kubernetes_would_accept_and_is_filled_from_the_c
 
 
 def test_a_tenth_of_the_groups_are_measured_again_but_not_at_once():
-    trials = list(plan_trials(NAMES, 2, 200, 0))
+    trials = list(plan_groups(NAMES, 2, 200, 0))
     assert Counter(Counter(trials).values()) == {1: 180, 2: 20}
     assert all(first != second for first, second in pairwise(trials))
 
 
 def test_few_jobs_are_in_memory_at_once_yet_each_meets_many_others():
-    trials = list(plan_trials(NAMES, 2, 800, 0))
+    trials = list(plan_groups(NAMES, 2, 800, 0))
     assert {len(trial.cast) for trial in trials} == {12}
     assert {len(trial.seats) for trial in trials} == {2, 3, 4, 5, 6}
     groups = [{seat.job for seat in trial.seats} for trial in trials]
@@ -46,6 +46,6 @@ def test_few_jobs_are_in_memory_at_once_yet_each_meets_many_others():
 
 @given(st.integers(3, 50), st.sampled_from([1, 2, 4, 16, 64]), st.integers(0, 5))
 def test_on_any_size_of_node_each_job_is_absent_from_many_groups(count, cpus, seed):
-    groups = [{seat.job for seat in trial.seats} for trial in plan_trials(NAMES[:count], cpus, 60, seed)]
+    groups = [{seat.job for seat in trial.seats} for trial in plan_groups(NAMES[:count], cpus, 60, seed)]
     for name in NAMES[:count]:
         assert sum(name not in group for group in groups) > len(groups) / 4

@@ -8,7 +8,7 @@ from rlsched.predictor.learning.dataset import Dataset, splits
 from rlsched.predictor.learning.evaluation import estimate_left_out, noise_floor
 from rlsched.predictor.measured.corpus import DEFAULT_CORPUS
 from rlsched.predictor.measured.runs import cpu_runs, read_runs
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.profiler import InputError
 from tests.support.objects import shipped_corpus
 from tests.support.processes import ROOT
@@ -127,7 +127,7 @@ def test_a_corpus_that_cannot_teach_is_refused_with_the_cause(tmp_path, use, cha
 def test_a_corpus_too_small_alone_can_be_added_to_the_shipped_one(tmp_path):
     path = corpus_with(tmp_path, lambda groups: changing_members(retention=0.5)(groups[:3]))
     model = train(path, with_shipped=True)
-    assert Estimator(model).cpu.metadata.groups == len(shipped_corpus().runs) + 3
+    assert ModelPredictor(model).cpu.metadata.groups == len(shipped_corpus().runs) + 3
 
 
 def test_groups_measured_without_cgroups_are_not_mixed_in(tmp_path):

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsched.profiler import InputError, JobProfile, read_profiles
-from rlsched.profiler.files.disk import parse_documents, write_whole
+from rlsched.profiler.files.disk import write_whole
+from rlsched.profiler.files.documents import parse_documents
 from tests.support.objects import profile, write
 from tests.support.processes import ROOT
 

@@ -13,7 +13,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsched.predictor import estimate_profiles
+from rlsched.predictor import estimate_from_files
 from rlsched.profiler import InputError, read_profiles
 from rlsched.profiler.frameworks.config import literal_parts
 from rlsched.profiler.jobs.steps import StepCounter
@@ -246,12 +246,12 @@ Hopper-v4:
 
 def test_code_in_a_configuration_is_never_run(tmp_path):
     path = saved(tmp_path, "sac.yml", ZOO.replace("MARK", str(tmp_path / "ran")))
-    (profile,) = estimate_profiles(path, environment="Hopper-v4")
+    (profile,) = estimate_from_files(path, environment="Hopper-v4")
     training = profile.spec.training
     assert (training.hidden, training.updates_per_step, profile.spec.basis) == ((32, 16), 0.5, "estimated")
     assert not (tmp_path / "ran").exists()
     with pytest.raises(InputError, match="never run"):
-        estimate_profiles(saved(tmp_path, "config.py", "raise SystemExit"))
+        estimate_from_files(saved(tmp_path, "config.py", "raise SystemExit"))
 
 
 @given(st.text("dict(=[]),1{}:'-* a", max_size=40))
@@ -262,8 +262,8 @@ def test_any_source_is_parsed_or_passed_over(source):
 
 def test_rl_zoos_fallbacks_are_followed(tmp_path):
     path = saved(tmp_path, "dqn.yml", ZOO)
-    assert estimate_profiles(path, environment="PongNoFrameskip-v4")[0].spec.training.buffer_size == 1000
-    assert estimate_profiles(path, environment="Acrobot-v1")[0].name == "dqn-acrobot-v1"
+    assert estimate_from_files(path, environment="PongNoFrameskip-v4")[0].spec.training.buffer_size == 1000
+    assert estimate_from_files(path, environment="Acrobot-v1")[0].name == "dqn-acrobot-v1"
 
 
 SECRETS = {
@@ -286,7 +286,7 @@ SECRETS = {
 
 @pytest.mark.parametrize("framework", SECRETS)
 def test_no_secret_reaches_a_profile(tmp_path, framework):
-    (profile,) = estimate_profiles(saved(tmp_path, "job.yaml", yaml.safe_dump(SECRETS[framework])))
+    (profile,) = estimate_from_files(saved(tmp_path, "job.yaml", yaml.safe_dump(SECRETS[framework])))
     assert (profile.spec.training.framework, profile.spec.training.workers) == (framework, 6)
     assert "hunter2" not in str(profile.to_dict())
 
@@ -307,7 +307,7 @@ def test_no_secret_reaches_a_profile(tmp_path, framework):
 )
 def test_a_file_that_cannot_be_used_is_refused_with_its_cause(tmp_path, name, text, cause):
     with pytest.raises(InputError, match=cause):
-        estimate_profiles(tmp_path / name if text is None else saved(tmp_path, name, text))
+        estimate_from_files(tmp_path / name if text is None else saved(tmp_path, name, text))
 
 
 def test_the_command_writes_every_job_of_a_file_and_options_go_before_it(tmp_path):
@@ -327,7 +327,7 @@ def test_every_sample_configuration_loads():
     paths = [path for path in paths if path.name != "args.yml"]
     assert len(paths) > 50
     for path in paths:
-        assert all(profile.spec.training.algorithm for profile in estimate_profiles(path)), path
+        assert all(profile.spec.training.algorithm for profile in estimate_from_files(path)), path
 
 
 @needs_samples

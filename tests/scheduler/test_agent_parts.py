@@ -12,10 +12,10 @@ from rlsched.predictor.measured.observed import Profiled, observed_cases
 from rlsched.profiler import JobProfile
 from rlsched.profiler.system.cgroup_counters import CgroupUse
 from rlsched.profiler.system.gpu import Device
+from rlsched.scheduler.agent.local_pods import LocalPods
 from rlsched.scheduler.agent.node_load import describe_load, is_due
 from rlsched.scheduler.agent.observer import Observer
 from rlsched.scheduler.agent.pod_logs import PodLog
-from rlsched.scheduler.agent.residents import Residents
 from rlsched.scheduler.agent.usage import NodeUse, PodUse, UsageReader
 from tests.support.kubelet import cri_line
 from tests.support.objects import marked, pod, profile
@@ -29,7 +29,7 @@ def at(seconds):
 
 
 def residents(*bodies, started_s=0):
-    intake = Residents("a")
+    intake = LocalPods("a")
     for body in bodies:
         body["metadata"].setdefault("uid", body["metadata"]["name"])
         state = {"running": {"startedAt": at(started_s).isoformat()}}

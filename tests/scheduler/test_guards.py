@@ -9,10 +9,10 @@ import httpx
 import pytest
 from fastapi.testclient import TestClient
 
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler import InputError
-from rlsched.profiler.files.disk import as_documents
+from rlsched.profiler.files.documents import as_documents
 from rlsched.scheduler import place
 from rlsched.scheduler.booking.intakes import load_documents
 from rlsched.scheduler.booking.ledger import Ledger
@@ -45,7 +45,7 @@ def client_of(model, access):
 @pytest.mark.parametrize("route", ["placements", "predictions"])
 def test_rest_takes_only_the_token_that_its_file_holds_now(tmp_path, route):
     file = tmp_path / "token"
-    client = client_of(Estimator(), Access(on_loopback=False, token_file=file))
+    client = client_of(ModelPredictor(), Access(on_loopback=False, token_file=file))
 
     def status(header):
         return client.post(f"/v1/{route}", json={}, headers={"Authorization": header.encode()}).status_code
@@ -115,7 +115,7 @@ def test_the_service_does_not_start_with_a_broken_guard(tmp_path, flags, cause):
 
 
 def test_while_the_model_throws_the_prior_places_pods_and_says_so(monkeypatch):
-    model = Estimator()
+    model = ModelPredictor()
     client = client_of(model, Access())
 
     def reasons():

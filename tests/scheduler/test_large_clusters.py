@@ -6,9 +6,9 @@ from functools import cache
 
 import pytest
 
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
-from rlsched.profiler.files.disk import as_documents
+from rlsched.profiler.files.documents import as_documents
 from rlsched.scheduler.booking.intakes import load_documents
 from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.objects.pods import parse_pod
@@ -22,7 +22,7 @@ NAMES = [f"n{index:03}" for index in range(300)]
 
 
 def cluster_of(*objects):
-    ledger = Ledger(Guarded(Estimator()))
+    ledger = Ledger(Guarded(ModelPredictor()))
     load_documents(ledger, list(as_documents([*profiles(), *objects], "test")))
     return ledger.snapshot()
 
@@ -36,7 +36,9 @@ def mixed():
 
 
 def decision_for(body, cluster, among=None):
-    return decide(parse_pod(body, "test"), cluster, Foresight(Guarded(Estimator()), cluster.settings), among)
+    return decide(
+        parse_pod(body, "test"), cluster, Foresight(Guarded(ModelPredictor()), cluster.settings), among
+    )
 
 
 @pytest.mark.parametrize("job", [None, *JOBS])

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.placement.settings import Settings
@@ -20,7 +20,7 @@ class Clock:
 
 
 def ledger_with(clock, nodes):
-    ledger = Ledger(Guarded(Estimator()), clock=clock)
+    ledger = Ledger(Guarded(ModelPredictor()), clock=clock)
     for name in nodes:
         ledger.set_node(name, Node(name, 3, {"cpu": 3000, "pods": 110}))
     return ledger

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.predictor.sharing.mix import Batch, Estimate, Forecast
-from rlsched.profiler.files.disk import as_documents
+from rlsched.profiler.files.documents import as_documents
 from rlsched.scheduler import place
 from rlsched.scheduler.booking.intakes import load_documents
 from rlsched.scheduler.booking.ledger import Ledger
@@ -102,7 +102,7 @@ class Scripted:
 
 
 def cluster_of(*objects):
-    ledger = Ledger(Guarded(Estimator()))
+    ledger = Ledger(Guarded(ModelPredictor()))
     load_documents(ledger, list(as_documents([*profiles(), *objects], "test")))
     return ledger.snapshot()
 
@@ -278,7 +278,10 @@ def test_with_no_profiles_a_pod_is_placed_exactly_when_its_request_fits(sizes, r
     )
 )
 def test_no_series_of_decisions_breaks_a_floor_or_changes_the_cluster(arrivals):
-    cluster, foresight = cluster_of(node("a"), node("b", cpu=4)), Foresight(Guarded(Estimator()), Settings())
+    cluster, foresight = (
+        cluster_of(node("a"), node("b", cpu=4)),
+        Foresight(Guarded(ModelPredictor()), Settings()),
+    )
     for index, (job, millicores) in enumerate(arrivals):
         new, before = parse_pod(pod(f"p{index}", job, cpu=f"{millicores}m"), "test"), dict(cluster.residents)
         decision = decide(new, cluster, foresight)

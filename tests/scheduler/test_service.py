@@ -10,9 +10,9 @@ import pytest
 import yaml
 from fastapi.testclient import TestClient
 
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
-from rlsched.profiler.files.disk import as_documents
+from rlsched.profiler.files.documents import as_documents
 from rlsched.scheduler import place
 from rlsched.scheduler.booking.intakes import load_documents
 from rlsched.scheduler.booking.ledger import Ledger
@@ -34,7 +34,7 @@ def backend():
 
 @pytest.fixture
 def client(backend):
-    ledger = Ledger(Guarded(Estimator()))
+    ledger = Ledger(Guarded(ModelPredictor()))
     load_documents(ledger, list(as_documents(CLUSTER, "test")))
     with TestClient(
         create_app(ledger, backend, Metrics(ledger, backend), verbs=True, rest=Access())

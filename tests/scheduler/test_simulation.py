@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlsched.predictor.learning.gpu_fit import Measured
 from rlsched.predictor.measured.corpus import DEFAULT_CORPUS
+from rlsched.predictor.measured.runs import MeasuredPair
 from rlsched.predictor.sharing.fallback import Prior
 from rlsched.predictor.sharing.gpu import Pair, Sharer
 from rlsched.predictor.sharing.mix import GpuPair, Mix, Tenant, Traits
@@ -33,7 +33,7 @@ KEPT = {("mild", "mild"): 0.8, ("mild", "harsh"): 0.25, ("harsh", "mild"): 0.5}
 TRUTH = MeasuredSpeeds(
     JOBS.items(),
     [],
-    [Measured(Pair("v100", Sharer(1), Sharer(1)), kept, *pair) for pair, kept in KEPT.items()],
+    [MeasuredPair(Pair("v100", Sharer(1), Sharer(1)), kept, *pair) for pair, kept in KEPT.items()],
 )
 
 

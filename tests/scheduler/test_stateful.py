@@ -8,11 +8,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from rlsched.predictor.model import Estimator
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.predictor.sharing.mix import Mix, Tenant, Traits
 from rlsched.profiler import JobProfile
-from rlsched.profiler.files.disk import as_documents
+from rlsched.profiler.files.documents import as_documents
 from rlsched.scheduler.booking.intakes import Pods, load_documents
 from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.kube.api import ApiError
@@ -33,7 +33,7 @@ CLUSTER = [
     gpu_node("gpu", GPUS, replicas=REPLICAS, cpu=16, unschedulable=True),
 ]
 TRAITS = {body["metadata"]["name"]: Traits.of(JobProfile.parse(body, "test").spec) for body in profiles()}
-MODEL = Estimator()
+MODEL = ModelPredictor()
 NOISE = 0.03  # by which the model may let a job lose when a neighbour leaves
 SOFT = [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}]
 

@@ -3,17 +3,18 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from rlsched.profiler.files.disk import Json
+from rlsched.profiler.files.documents import Json
 from rlsched.profiler.logs.log import as_number
 
-from ..kube.intake import Intake, identity_of
+from ..kube.intake import Intake
 from ..objects.annotations import RETENTION, STEPS_REGEX
 from ..objects.pods import to_pod
+from ..objects.raw import identity_of
 from ..objects.shapes import PodObject, seconds_of
 from ..placement.values import Identity, Pod
 
 
-class Resident(NamedTuple):
+class LocalPod(NamedTuple):
     pod: Pod
     container: str  # the first, which is taken to be the job
     steps_regex: str | None
@@ -21,15 +22,15 @@ class Resident(NamedTuple):
     running_since_s: float | None  # None until its job has started
 
 
-class Residents(Intake):
+class LocalPods(Intake):
     kind, path = "Pod", "/api/v1/pods"
 
     def __init__(self, node: str) -> None:
         super().__init__()
         self.selector = f"spec.nodeName={node},status.phase!=Failed,status.phase!=Succeeded"
-        self._by_identity: dict[Identity, tuple[str, Resident]] = {}
+        self._by_identity: dict[Identity, tuple[str, LocalPod]] = {}
 
-    def by_cgroup(self) -> dict[str, Resident]:
+    def by_cgroup(self) -> dict[str, LocalPod]:
         """Safe while the watch goes on in another thread."""
         return dict(self._by_identity.copy().values())
 
@@ -40,7 +41,7 @@ class Residents(Intake):
         parsed = PodObject.parse(body, where)
         pod, annotations, job = to_pod(parsed), parsed.metadata.annotations, parsed.spec.containers[0].name
         predicted = as_number(annotations.get(RETENTION))
-        resident = Resident(
+        resident = LocalPod(
             pod,
             job,
             annotations.get(STEPS_REGEX),

@@ -12,7 +12,7 @@ demo: .venv/.has-dev
 test: lint
 	"$(BIN)/pytest" -m "not long"
 
-test-long: .venv/.has-dev .venv/.has-corpus
+test-long: .venv/.has-dev .venv/.has-corpus .venv/.has-fuzz
 	"$(BIN)/pytest" -m long
 
 # mypy and import-linter cannot follow pyproject.toml's mapping of folders to packages, but they follow links.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, read_corpus
+from rlsched.predictor.measured.corpus_file import DEFAULT_CORPUS, read_corpus
 from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.demand import demand_of
 from rlsched.predictor.sharing.features import describe

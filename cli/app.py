@@ -1,9 +1,13 @@
 """The entry point. Commands import what they need when they run, so that `--help` is quick."""
 
+import errno
+import io
+import os
 import signal
 import sys
 import warnings
 from types import FrameType
+from typing import Annotated
 
 import typer
 
@@ -38,6 +42,23 @@ for command in (
     app.command()(command)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(version("rlsched"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def _unwind(number: int, _: FrameType | None) -> None:
     raise SystemExit(128 + number)
 
@@ -45,8 +66,15 @@ def _unwind(number: int, _: FrameType | None) -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, _unwind)
     warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
         app()
     except (InputError, JobError) as error:
         complain("error", str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        complain("error", f"{error.filename or 'the output'}: cannot be written: {error.strerror}")
+        os._exit(2)  # an ordinary exit would try the write again

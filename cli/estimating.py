@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from rlsched.profiler.errors import InputError
+from rlsched.profiler.files.disk import check_writable
 
 from .profiles import ProfileFile, ProfileName, deliver, name_for
 
@@ -51,7 +52,6 @@ def estimate(
     """Write a JobProfile without running the job: from its files, from these options, or from both."""
     from rlsched.predictor import estimate_profile
     from rlsched.predictor.solo.described import profiles_of
-    from rlsched.profiler.files.disk import check_writable
 
     try:
         layers = (

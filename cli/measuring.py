@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from rlsched.profiler.errors import InputError, JobError
+from rlsched.profiler.files.disk import STANDARD_STREAM, check_writable
 
 from .options import JobCommand, Kubeconfig, LogFile, Pid, StartupTimeout, StepsRegex, check_subject
 from .profiles import ProfileName, deliver, name_for
@@ -40,7 +41,6 @@ def profile(
     ] = None,
 ) -> None:
     """Measure a job for about a minute, and write its JobProfile."""
-    from rlsched.profiler.files.disk import check_writable
     from rlsched.profiler.jobs.job import Command
     from rlsched.profiler.measuring.measure import profile_command, profile_process
 
@@ -56,7 +56,7 @@ def profile(
         with progress_bar() as on_progress:
             outcome = profile_on_cluster(files, kubeconfig, image, order, on_progress)
         if len(outcome.stored) < len(outcome.profiles):  # minutes of measuring must not be lost
-            output = output or Path("/dev/stdout")
+            output = output or STANDARD_STREAM
         if outcome.profiles:
             deliver(outcome.profiles, output)
         for stored in outcome.stored:

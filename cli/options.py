@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from rlsched.profiler.errors import InputError
+from rlsched.profiler.files.disk import check_writable
 
 if TYPE_CHECKING:
     from rlsched.predictor import Model
@@ -63,8 +64,6 @@ def load_model(path: Path | None) -> "Model | None":
 
 
 def check_report(report: Path | None, inputs: Sequence[Path]) -> None:
-    from rlsched.profiler.errors import InputError
-    from rlsched.profiler.files.disk import check_writable
 
     if report:
         check_writable(report)

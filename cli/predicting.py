@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from rlsched.profiler.files.disk import check_writable
+
 from .options import AsJson, ModelFile, load_model
 from .terminal import print_json, print_table, say, steps_per_s
 
@@ -71,9 +73,8 @@ def train(
 ) -> None:
     """Fit a model to measured groups, and to a cluster's observations."""
     from rlsched import predictor
-    from rlsched.predictor.measured.corpus import is_corpus
+    from rlsched.predictor.measured.corpus_file import is_corpus
     from rlsched.profiler import InputError
-    from rlsched.profiler.files.disk import check_writable
 
     if output is None and not adopt:
         raise InputError(

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from rlsched.profiler.figures import show_bytes
+from rlsched.profiler.files.disk import is_stream
+
 from .terminal import complain, print_table, say, steps_per_s
 
 if TYPE_CHECKING:
@@ -34,7 +37,7 @@ def deliver(profiles: "Sequence[JobProfile]", output: Path | None) -> None:
     for warning, names in warnings.items():
         whom = names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
         complain("warning", f"{whom}: {warning}" if len(profiles) > 1 else warning)
-    if output and (not output.is_file() or str(output).startswith("/dev/")):  # the profile is the output
+    if output and is_stream(output):  # the profile is the output
         return
     if len(profiles) > _MOST_IN_FULL:
         rows = (
@@ -42,7 +45,7 @@ def deliver(profiles: "Sequence[JobProfile]", output: Path | None) -> None:
                 p.name,
                 steps_per_s(p.spec.steps_per_s),
                 f"{p.spec.cpu.cores:.2f}",
-                _size(p.spec.memory.most_bytes),
+                show_bytes(p.spec.memory.most_bytes),
             )
             for p in profiles
         )
@@ -52,10 +55,6 @@ def deliver(profiles: "Sequence[JobProfile]", output: Path | None) -> None:
             _show(profile)
     if output:
         say(f"Wrote {output}")
-
-
-def _size(size_bytes: float) -> str:
-    return f"{size_bytes / 2**20:,.0f} MiB"
 
 
 def _show(profile: "JobProfile") -> None:
@@ -69,10 +68,10 @@ def _show(profile: "JobProfile") -> None:
         ("speed", speed),
         ("CPU", f"{spec.cpu.cores:.2f} cores"),
         ("threads", f"{spec.threads.busy} busy, {policy[spec.threads.follow_host]}"),
-        ("memory", f"{_size(spec.memory.peak_bytes)} at its peak"),
+        ("memory", f"{show_bytes(spec.memory.peak_bytes)} at its peak"),
     ]
     if projected := spec.memory.projected_peak_bytes:
-        rows.append(("projected memory", f"{_size(projected)} once its buffer is full"))
+        rows.append(("projected memory", f"{show_bytes(projected)} once its buffer is full"))
     if training := spec.training:
         rows.insert(
             0, ("job", " ".join(filter(None, (training.framework, training.algorithm, training.environment))))
@@ -91,7 +90,7 @@ def _show(profile: "JobProfile") -> None:
         )
     if gpu := spec.gpu:
         busy = "" if gpu.utilisation is None else f", busy {gpu.utilisation:.0%} of the time"
-        rows.append(("GPU", f"{_size(gpu.memory_bytes)} on {gpu.model}{busy}"))
+        rows.append(("GPU", f"{show_bytes(gpu.memory_bytes)} on {gpu.model}{busy}"))
         if gpu.self_retention is not None:
             rows.append(("beside a copy", f"keeps {gpu.self_retention:.0%} of its speed"))
     rows += [

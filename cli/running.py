@@ -37,8 +37,9 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a sweep on this machine, with as many jobs at once as suit each other."""
+    from rlsched.profiler.figures import show_duration
     from rlsched.scheduler.report.page import write_report
-    from rlsched.scheduler.report.timeline import Timeline, show_duration
+    from rlsched.scheduler.report.timeline import Timeline
     from rlsched.scheduler.sweep.entries import read_sweep
     from rlsched.scheduler.sweep.runner import run_sweep
 

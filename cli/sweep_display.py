@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from rlsched.profiler.figures import show_duration
 from rlsched.profiler.jobs.gauge import Gauge
-from rlsched.scheduler.report.timeline import show_duration
 from rlsched.scheduler.sweep.runner import OnTick
 from rlsched.scheduler.sweep.tasks import Task
 

@@ -22,6 +22,8 @@ from .sharing.mix import Batch, Estimate, Forecast, GpuPair, Mix, Prediction, Pr
 
 DEFAULT_MODEL = DATA / "model.ubj"
 MAX_CPUS = 4096
+MAX_JOBS = 1000
+MAX_JOBS_ON_A_GPU = 100  # each pair of them is predicted
 _GPU_KEY = "rlsched_gpu"
 
 
@@ -116,6 +118,10 @@ def predict(profiles: Sequence[JobProfile], cpus: float, *, model: Model | None 
 def predict_with(predictor: Predictor, profiles: Sequence[JobProfile], cpus: float) -> list[Prediction]:
     if not (math.isfinite(cpus) and 0 < cpus <= MAX_CPUS):
         raise InputError(f"cpus: expected a number above 0 and up to {MAX_CPUS}, found {cpus:g}")
+    if len(profiles) > MAX_JOBS:
+        raise InputError(f"profiles: {len(profiles):,} are more than the limit of {MAX_JOBS:,} on one node")
+    if (count := sum(profile.spec.gpu is not None for profile in profiles)) > MAX_JOBS_ON_A_GPU:
+        raise InputError(f"profiles: {count} are more than the limit of {MAX_JOBS_ON_A_GPU} on one GPU")
     tenants = tuple(Tenant(Traits.of(profile.spec), request_cores=1.0, gpu_index=0) for profile in profiles)
     forecast = predictor.predict_mixes([Mix(cpus, tenants)])
     return [forecast.prediction(0, index) for index in range(len(tenants))]

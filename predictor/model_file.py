@@ -1,6 +1,8 @@
 """A model's file: XGBoost's own format, with metadata inside it, so that it is replaced in one step."""
 
+import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -11,7 +13,9 @@ from rlsched.profiler.files.schema import ClosedSchema
 
 FORMAT_VERSION = 1
 DATA = Path(__file__).parent / "data"
-_METADATA_KEY = "rlsched"
+_METADATA_KEY, _CHECKSUM_KEY = "rlsched", "rlsched_checksum"
+# Of the whole file, with zeros in its own place. XGBoost crashes on a damaged one, or misreads it.
+_CHECKSUM, _UNSIGNED = re.compile(rb"sha256:[0-9a-f]{64}"), b"sha256:" + 64 * b"0"
 
 
 class Versioned(ClosedSchema):
@@ -25,7 +29,8 @@ M = TypeVar("M", bound=Versioned)
 def decode(data: bytes, schema: type[M], features: tuple[str, ...], where: str) -> tuple[xgboost.Booster, M]:
     booster = xgboost.Booster()
     try:
-        if not data.startswith(b"{") or not data.endswith(b"}"):  # XGBoost's reader can abort on the rest
+        # The first is the file's own. A model that it holds has one too.
+        if _signed(unsigned := _CHECKSUM.sub(_UNSIGNED, data, count=1)) != data or unsigned == data:
             raise ValueError
         booster.load_model(bytearray(data))
         stored = json.loads(booster.attr(_METADATA_KEY) or "")
@@ -45,5 +50,9 @@ def decode(data: bytes, schema: type[M], features: tuple[str, ...], where: str) 
 
 def encode(booster: xgboost.Booster, metadata: Versioned, form: Literal["ubj", "json"] = "ubj") -> bytes:
     copy = booster.copy()
-    copy.set_attr(**{_METADATA_KEY: json.dumps(metadata.to_dict())})
-    return bytes(copy.save_raw(form))
+    copy.set_attr(**{_METADATA_KEY: json.dumps(metadata.to_dict()), _CHECKSUM_KEY: _UNSIGNED.decode()})
+    return _signed(bytes(copy.save_raw(form)))
+
+
+def _signed(data: bytes) -> bytes:
+    return data.replace(_UNSIGNED, b"sha256:" + hashlib.sha256(data).hexdigest().encode(), 1)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from rlsched.profiler.figures import rounded
 from rlsched.profiler.job_profile import JobProfile
 
 from .model import predict_with
@@ -27,7 +28,7 @@ def predict_jobs(profiles: Sequence[JobProfile], cpus: float, predictor: Predict
             round(prediction.retention, 4),
             round(prediction.low, 4),
             round(prediction.high, 4),
-            float(f"{prediction.steps_per_s or 0:.6g}"),
+            rounded(prediction.steps_per_s or 0, 6),
             prediction.basis,
             prediction.extrapolated,
         )

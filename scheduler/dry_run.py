@@ -1,9 +1,10 @@
 """Place pods one after another on a copy of a cluster. Nothing is bound."""
 
+import math
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -18,13 +19,14 @@ from rlsched.profiler.job_profile import JobProfile
 from .booking.intakes import list_once, load_documents
 from .booking.ledger import Ledger
 from .kube.api import Api
+from .objects.annotations import misspelt_node_labels
 from .objects.controllers import TEMPLATES
 from .objects.loads import parse_reading
 from .objects.nodes import parse_node
 from .objects.pods import to_pod
-from .objects.raw import identity_of
+from .objects.raw import identity_of, in_namespace
 from .objects.shapes import PodGroupObject
-from .objects.workloads import passed_over, read_workloads
+from .objects.workloads import read_workloads
 from .placement.cluster import Cluster
 from .placement.decide import decide, describe_on
 from .placement.explain import Placement, explain
@@ -61,10 +63,9 @@ def place(
         if (api := Api.connect(kubeconfig)) is None:
             raise InputError("no cluster to place on: give --cluster FILE or --kubeconfig FILE")
         list_once(api, ledger)
+        documents = in_namespace(documents, api.namespace)
     if model:  # and not one that the cluster has adopted
         ledger.adopt(None)
-    for warning in passed_over(documents):
-        warnings.warn(warning, stacklevel=2)
     return place_documents(documents, ledger.snapshot(), ledger.predictor)
 
 
@@ -87,11 +88,24 @@ def _documents(sources: Iterable[Source]) -> list[Document]:
     return documents
 
 
-def place_documents(documents: Sequence[Document], cluster: Cluster, predictor: Guarded) -> list[Placement]:
+def place_documents(
+    documents: Sequence[Document],
+    cluster: Cluster,
+    predictor: Guarded,
+    warn: Callable[[str], None] = warnings.warn,
+    limit_s: float = math.inf,
+) -> list[Placement]:
     """`cluster` is changed, so it must be the caller's own copy."""
+    give_up_at = time.monotonic() + limit_s
+
+    def check_time() -> None:
+        if time.monotonic() > give_up_at:
+            raise InputError(f"the dry run takes longer than the limit of {limit_s:g} s: give it fewer pods")
+
     for document in documents:
-        _amend(cluster, document)
-    pods = _pods(documents, cluster)
+        check_time()
+        _amend(cluster, document, warn)
+    pods = _pods(documents, cluster, warn)
 
     # A given pod stands in for its namesake in the cluster, and one that names its node is there first.
     names = {pod.identity[:2] for pod in pods}
@@ -110,6 +124,7 @@ def place_documents(documents: Sequence[Document], cluster: Cluster, predictor: 
     for pod in pods:
         if pod.identity in decisions:
             continue
+        check_time()
         if pod.node_name:
             made = [_describe_bound(pod, pod.node_name, cluster, foresight)]
         elif pod.gang and not pod.finished:  # it has its turn with its first member
@@ -124,12 +139,14 @@ def place_documents(documents: Sequence[Document], cluster: Cluster, predictor: 
     return [explain(decisions[pod.identity]) for pod in pods]
 
 
-def _amend(cluster: Cluster, document: Document) -> None:
+def _amend(cluster: Cluster, document: Document, warn: Callable[[str], None]) -> None:
     """Objects in the input stand in for their namesakes in the cluster."""
     body, where = document.body, document.where
     if document.kind == "Node":
         node = parse_node(body, where)
         cluster.set_node(node.name, node)
+        for note in misspelt_node_labels(node.labels):
+            warn(f"{where}: {note}")
     elif document.kind == "JobProfile":
         profile = JobProfile.parse(body, where)
         cluster.set_profile((profile.namespace, profile.name), KnownProfile.of(profile))
@@ -139,7 +156,7 @@ def _amend(cluster: Cluster, document: Document) -> None:
         cluster.set_reading(identity_of(body)[1], parse_reading(body, where), time.time())
 
 
-def _pods(documents: Sequence[Document], cluster: Cluster) -> list[Pod]:
+def _pods(documents: Sequence[Document], cluster: Cluster, warn: Callable[[str], None]) -> list[Pod]:
     if not any(document.kind in TEMPLATES for document in documents):
         sources = ", ".join(dict.fromkeys(document.source for document in documents)) or "the input"
         kinds = ", ".join(sorted({document.kind for document in documents})) or "nothing"
@@ -147,7 +164,7 @@ def _pods(documents: Sequence[Document], cluster: Cluster) -> list[Pod]:
             f"{sources}: no pods to place: expected a Pod, a Job, a RayJob or their like, found {kinds}"
         )
     pods = []
-    for workload in read_workloads(documents, cluster.group_sizes):
+    for workload in read_workloads(documents, cluster.group_sizes, warn=warn):
         template = to_pod(workload.template)
         if template.problem:
             raise InputError(workload.where + template.problem)

@@ -15,7 +15,8 @@ import numpy  # noqa: F401  (a loaded extension module shows where the libraries
 import psutil
 
 from rlsched.predictor.measured.calibration import command_digest
-from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, CorpusWriter, JobRecord, extend_corpus
+from rlsched.predictor.measured.corpus import JobRecord
+from rlsched.predictor.measured.corpus_file import DEFAULT_CORPUS, CorpusWriter, extend_corpus
 from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.measuring.measure import profile_command
 from rlsched.profiler.system.cgroups import find_cpu_cgroups

@@ -10,7 +10,8 @@ from tables import Rows, error, interval_cells
 from rlsched.predictor.learning.cpu_fit import fit_cpu
 from rlsched.predictor.learning.dataset import Dataset, splits
 from rlsched.predictor.learning.evaluation import LEARNED_BASELINES, baseline, estimate_left_out, noise_floor
-from rlsched.predictor.measured.corpus import Corpus, read_corpus
+from rlsched.predictor.measured.corpus import Corpus
+from rlsched.predictor.measured.corpus_file import read_corpus
 from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.features import FEATURES, OPTIONAL_FEATURES
 from rlsched.predictor.sharing.mix import Estimate, Floats, Mask

@@ -14,7 +14,7 @@ from tables import Rows
 from rlsched.predictor import train
 from rlsched.predictor.learning.gpu_fit import fit_gpu
 from rlsched.predictor.learning.solo_fit import described, fit_solo
-from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, read_corpus
+from rlsched.predictor.measured.corpus_file import DEFAULT_CORPUS, read_corpus
 from rlsched.predictor.model import DEFAULT_MODEL
 from rlsched.predictor.model_file import encode
 from rlsched.predictor.sharing.gpu import DEFAULT_GPU_MODEL

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rlsched.profiler.files.disk import StrPath
 
-from ..measured.corpus import DEFAULT_CORPUS
+from ..measured.corpus_file import DEFAULT_CORPUS
 from ..measured.observed import ObservedMix
 from ..measured.runs import MeasuredPair, cpu_runs, gpu_rows, read_runs
 from ..model import Model, ModelPredictor

@@ -5,11 +5,10 @@ import json
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from pathlib import Path
 
 from rlsched.profiler.errors import InputError, JobError
-from rlsched.profiler.files.schema import rounded
+from rlsched.profiler.figures import rounded, timestamp
 from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.measuring.colocation import Bench, Entrant, Result
 from rlsched.profiler.measuring.measure import DEFAULT_DURATION_S, default_patience_s, profile_command
@@ -17,7 +16,8 @@ from rlsched.profiler.system.cgroups import Isolation, find_cpu_cgroups
 from rlsched.profiler.system.gpu import fit_together, read_devices
 from rlsched.profiler.system.machine import describe_machine
 
-from .corpus import Corpus, CorpusWriter, Group, JobRecord, Member, extend_corpus
+from .corpus import Corpus, Group, JobRecord, Member
+from .corpus_file import CorpusWriter, extend_corpus
 from .plan import PlannedMember, plan_gpu_pairs, plan_groups
 
 
@@ -102,7 +102,7 @@ def _as_group(entrants: Sequence[Entrant], result: Result, cpus: int, isolation:
         ),
         machine=describe_machine(),
         libraries=result.libraries,
-        taken_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        taken_at=timestamp(),
     )
 
 

@@ -10,7 +10,8 @@ from rlsched.profiler.files.disk import StrPath
 
 from ..sharing.gpu import Pair, Sharer
 from ..sharing.mix import Traits
-from .corpus import DEFAULT_CORPUS, Group, Run, read_corpus
+from .corpus import Group, Run
+from .corpus_file import DEFAULT_CORPUS, read_corpus
 
 
 class MeasuredPair(NamedTuple):

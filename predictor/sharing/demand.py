@@ -10,6 +10,7 @@ from .mix import Batch, Floats, Mask, Mix, Tenant
 
 _SMALLEST_WEIGHT = 2 / 1024  # what the kubelet gives a pod that requests no CPU
 _IDLE_CORES = 1e-9
+SPINS_BELOW = 0.75  # a pool's efficiency under the probes
 
 
 class Demand(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from .demand import Demand
+from .demand import SPINS_BELOW, Demand
 from .mix import Batch, Floats, Mask
 from .prior import fair_share
 
@@ -37,7 +37,6 @@ JOB_FEATURES = (
 FEATURES = LOAD_FEATURES + JOB_FEATURES
 # Those that a profile may lack, each with the share of training's second copies in which it is hidden.
 OPTIONAL_FEATURES = {"log_switches": 0.4, "efficiency": 0.7} | dict.fromkeys(PROBE_FEATURES, 1.0)
-_SPINS_BELOW = 0.75  # efficiency
 _FULL_CONTENTION = 0.04  # queued threads for each core, from which on the trees alone decide
 
 
@@ -82,7 +81,7 @@ def describe(batch: Batch, demand: Demand) -> FeatureTable:
     own = (runnable, runnable * (1 - duty), demand.threads)
     queued = np.maximum(0, _queued(cpus, *map(batch.total, own)) - _queued(cpus, *own))
     probed = np.where(demand.probes_apply, 1, np.nan)
-    may_spin = (demand.pool > 1) & (batch["passive"] == 0) & ~(probed * batch["efficiency"] > _SPINS_BELOW)
+    may_spin = (demand.pool > 1) & (batch["passive"] == 0) & ~(probed * batch["efficiency"] > SPINS_BELOW)
     # A pool waits for its slowest thread, so one of 64 is hit by a queue 32 times as often as one of 2.
     exposure = np.where(may_spin, demand.pool / 2, 1)
     neighbour_cores = batch.others(demand.cores)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, get_args
 
 from rlsched.profiler.errors import InputError
+from rlsched.profiler.figures import rounded
 from rlsched.profiler.files.disk import StrPath
-from rlsched.profiler.files.schema import as_name, rounded
+from rlsched.profiler.files.schema import as_name
 from rlsched.profiler.job_profile import Estimation, JobProfile, Training
 from rlsched.profiler.logs.runs import Described, describe_jobs
 

@@ -5,15 +5,16 @@ import re
 from collections.abc import Sequence
 
 from rlsched.profiler.errors import InputError
+from rlsched.profiler.figures import rounded
 from rlsched.profiler.files.schema import check_name
 from rlsched.profiler.job_profile import (
     Cpu,
     Estimation,
     JobProfile,
     Memory,
-    ProfileMetadata,
     ProfileSpec,
     Threads,
+    profile_named,
 )
 
 from .config import OFF_POLICY, JobConfig
@@ -97,9 +98,7 @@ def estimate_profile(
     }
     config = _with_defaults({key: value for key, value in given.items() if value is not None}, name)
     spec = _estimate(config, buffer_size)
-    return JobProfile(
-        api_version="rlsched.io/v1", kind="JobProfile", metadata=ProfileMetadata(name=name), spec=spec
-    )
+    return profile_named(name, spec)
 
 
 def _with_defaults(given: dict[str, object], where: str) -> JobConfig:
@@ -141,8 +140,8 @@ def _estimate(config: JobConfig, buffer_size: int | None) -> ProfileSpec:
     environment = {"OMP_WAIT_POLICY": "PASSIVE"} if config.passive else {}
     return ProfileSpec(
         basis="estimated",
-        steps_per_s=_rounded(1 / seconds),
-        cpu=Cpu(cores=_rounded(cores), queue_wait_cores=round(queued, 2)),
+        steps_per_s=rounded(1 / seconds, 3),
+        cpu=Cpu(cores=rounded(cores, 3), queue_wait_cores=round(queued, 2)),
         threads=Threads(
             busy=busy,
             largest_pool=config.threads,
@@ -150,11 +149,11 @@ def _estimate(config: JobConfig, buffer_size: int | None) -> ProfileSpec:
             follow_host=False,
             environment=environment,
         ),
-        memory=Memory(peak_bytes=min(10**18, int(_rounded(memory_bytes)))),
+        memory=Memory(peak_bytes=min(10**18, int(rounded(memory_bytes, 3)))),
         machine=metadata.machine.model_copy(update={"cpus": max(metadata.machine.cpus, config.threads)}),
         estimation=Estimation(
-            low_steps_per_s=_rounded(1 / seconds / factor),
-            high_steps_per_s=_rounded(factor / seconds),
+            low_steps_per_s=rounded(1 / seconds / factor, 3),
+            high_steps_per_s=rounded(factor / seconds, 3),
             extrapolated=extrapolated,
             warnings=tuple(warnings),
         ),
@@ -173,7 +172,3 @@ def _unfamiliar(config: JobConfig, shape: Shape, metadata: SoloMetadata) -> list
         if shape.hand_written:
             warnings.append("It is taken to be a plain loop, with none of a framework's overhead.")
     return warnings
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.3g}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError, JobError
-from ..files.schema import rounded
+from ..figures import rounded
 from ..job_profile import JobProfile
 from ..jobs.attached import Attached
 from ..jobs.counters import take_snapshot
@@ -16,6 +16,7 @@ from ..jobs.watched import JobFinished, Watched
 from ..measuring.measure import check_times
 from ..progress import OnProgress, Progress
 from ..system.gpu import GpuWatch
+from ..system.machine import require_linux
 from . import call_checks, cpu_checks, pace_checks, resource_checks, worker_checks
 from .examination import Examination, Pressed
 from .examine import Examiner
@@ -48,6 +49,7 @@ def diagnose(
     on_progress: OnProgress = lambda phase, fraction: None,
 ) -> Diagnosis:
     """Of a command, which is run and stopped, or of a running process with its steps regex and its log."""
+    require_linux()
     patience_s = check_times(duration_s, startup_timeout_s)
     if earlier and earlier.spec.basis != "measured":
         raise InputError(f"the profile {earlier.name} is an estimate; only a measured one shows a regression")
@@ -75,7 +77,7 @@ def diagnose(
 
 def conclude(seen: Examination, earlier: JobProfile | None = None) -> Diagnosis:
     found = [*(check(seen) for check in CHECKS), earlier and regression(seen, earlier)]
-    findings = [replace(each, gain=each.gain and float(f"{each.gain:.2g}")) for each in found if each]
+    findings = [replace(each, gain=each.gain and rounded(each.gain, 2)) for each in found if each]
     unknown = list(seen.unknown)
     if len(seen.steady_reports) < 7:
         unknown.append("It reported too rarely to show whether it slows down. Raise --duration.")

@@ -2,9 +2,10 @@
 
 from itertools import pairwise
 
+from ..figures import show_bytes, show_duration
 from ..system.growth import bytes_to_come, filling, slope
 from .examination import Examination
-from .finding import Finding, size, span
+from .finding import Finding
 
 _GIB = 2**30
 _IDLE_GPU = 0.15
@@ -30,10 +31,10 @@ def memory_growth(seen: Examination) -> Finding | None:
     whose = "its limit" if limit == seen.memory_limit_bytes else "the machine's memory"
     left_s = max(0, limit - now_bytes) / rate
     evidence = (
-        f"Its memory, now {size(now_bytes)}, grows steadily by {rate * 60 / 2**20:,.0f} MiB a minute, or"
-        f" {rate / seen.rate / 1000:,.3g} kB a step."
+        f"Its memory, now {show_bytes(now_bytes)}, grows steadily by {rate * 60 / 2**20:,.0f} MiB a"
+        f" minute, or {rate / seen.rate / 1000:,.3g} kB a step."
     )
-    to_limit = f"reach {whose} of {size(limit)} in about {span(left_s)}"
+    to_limit = f"reach {whose} of {show_bytes(limit)} in about {show_duration(left_s)}"
     if to_come is None:
         if rate * 3600 < _GIB and left_s > 3600:
             return None
@@ -46,10 +47,13 @@ def memory_growth(seen: Examination) -> Finding | None:
     is_provided_for = peak <= (seen.memory_limit_bytes or 0) <= 2 * peak
     if peak <= limit and (is_provided_for or to_come < max(_GIB, now_bytes)):
         return None
-    evidence += f" A buffer is filling, and it will peak at {size(peak)}, in about {span(to_come / rate)}."
+    when = show_duration(to_come / rate)
+    evidence += f" A buffer is filling, and it will peak at {show_bytes(peak)}, in about {when}."
     if peak > limit:
         evidence += f" It will {to_limit}."
-    remedy = f"Make the buffer smaller, or set the pod's memory request and limit to {size(1.15 * peak)}."
+    remedy = (
+        f"Make the buffer smaller, or set the pod's memory request and limit to {show_bytes(1.15 * peak)}."
+    )
     return Finding("memory-growth", evidence, remedy)
 
 
@@ -57,9 +61,8 @@ def idle_gpu(seen: Examination) -> Finding | None:
     gpu = seen.gpu
     if gpu is None or gpu.utilisation is None or gpu.utilisation >= _IDLE_GPU:
         return None
-    evidence = (
-        f"It holds {size(gpu.memory_bytes)} on {gpu.model}, but uses it {gpu.utilisation:.0%} of the time."
-    )
+    held = show_bytes(gpu.memory_bytes)
+    evidence = f"It holds {held} on {gpu.model}, but uses it {gpu.utilisation:.0%} of the time."
     remedy = (
         "Try it on the CPU, with CUDA_VISIBLE_DEVICES empty: small networks are often faster there. Or"
         " share the GPU, with the annotation rlsched.io/gpu-memory."
@@ -74,7 +77,7 @@ def small_shm(seen: Examination) -> Finding | None:
     is_tight = shm.used_by_job and full > (0.5 if shm.size_bytes <= _SMALL_SHM_BYTES else 0.9)
     if not is_tight and not shm.store_on_disk:
         return None
-    evidence = f"/dev/shm holds only {size(shm.size_bytes)}, of which up to {full:.0%} was in use."
+    evidence = f"/dev/shm holds only {show_bytes(shm.size_bytes)}, of which up to {full:.0%} was in use."
     if shm.store_on_disk:
         evidence += " Ray has put its object store on disk."
     remedy = "Mount an emptyDir with `medium: Memory` at /dev/shm; with Docker, raise --shm-size."

@@ -68,6 +68,7 @@ def write_whole(path: Path, data: bytes) -> None:
     with naming_failures(path, "written"):
         if path == STANDARD_STREAM:
             sys.stdout.buffer.write(data)
+            sys.stdout.flush()
         elif is_stream(path):
             path.write_bytes(data)
         else:

@@ -18,10 +18,6 @@ Count = Annotated[int, Field(ge=1, le=1_000_000)]
 _NAME_CHARACTERS = frozenset("abcdefghijklmnopqrstuvwxyz0123456789-.")
 
 
-def rounded(value: float) -> float:
-    return float(f"{value:.4g}")
-
-
 def check_name(name: str) -> str:
     """Kubernetes' rule for the names of objects."""
     parts_are_sound = all(part and part == part.strip("-") for part in name.split("."))
@@ -41,6 +37,12 @@ def as_name(text: str) -> str:
 Name = Annotated[str, AfterValidator(check_name)]
 
 
+def without_nulls(data: Any) -> Any:
+    if isinstance(data, dict) and None in data.values():
+        return {key: value for key, value in data.items() if value is not None}
+    return data
+
+
 class Schema(BaseModel):
     """Fields are camelCase outside and snake_case inside. As in Kubernetes, null means absent."""
 
@@ -51,9 +53,7 @@ class Schema(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, data: Any) -> Any:
-        if isinstance(data, dict) and None in data.values():
-            return {key: value for key, value in data.items() if value is not None}
-        return data
+        return without_nulls(data)
 
     @classmethod
     def parse(cls, data: object, where: str) -> Self:

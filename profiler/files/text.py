@@ -4,6 +4,8 @@ import codecs
 
 from ..errors import InputError
 
+SEPARATORS = ",;\t|"  # of the cells in a table
+
 
 def encoding_of(data: bytes) -> str:
     return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"

@@ -84,7 +84,7 @@ def take_snapshot(job: Watched) -> Snapshot:
             for thread in thread_ids(process.pid):
                 with suppress(*_GONE):
                     threads[process.pid, thread] = _read_thread(f"/proc/{process.pid}/task/{thread}")
-        with suppress(*_GONE, AttributeError):  # some kernels keep no I/O counters
+        with suppress(*_GONE, AttributeError, ValueError):  # some kernels keep no I/O counters, or gVisor's
             io = process.io_counters()
             read_bytes += io.read_bytes
             write_bytes += io.write_bytes

@@ -3,6 +3,8 @@
 import codecs
 import re
 
+from ..files.text import encoding_of
+
 MAX_LINE_CHARACTERS = 65536
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -17,13 +19,14 @@ class Lines:
     def __init__(self, longest: int = MAX_LINE_CHARACTERS, is_file: bool = True) -> None:
         self.unfinished = ""
         self._longest = longest
-        self._decoder = None if is_file else codecs.getincrementaldecoder("utf-8")("replace")
+        self._decoder: codecs.IncrementalDecoder | None = (
+            None if is_file else codecs.getincrementaldecoder("utf-8")("replace")
+        )
 
     def feed(self, chunk: bytes) -> str:
         """The lines that this chunk completes. An empty one completes the last."""
         if self._decoder is None:
-            is_wide = chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            self._decoder = codecs.getincrementaldecoder("utf-16" if is_wide else "utf-8-sig")("replace")
+            self._decoder = codecs.getincrementaldecoder(encoding_of(chunk))("replace")
         text = self.unfinished + (self._decoder.decode(chunk) if chunk else "\n")
         whole, _, rest = text.replace("\r", "\n").rpartition("\n")
         self.unfinished = rest[-self._longest :]

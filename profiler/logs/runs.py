@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import InputError
+from ..figures import rounded
 from ..files.disk import naming_failures
 from ..frameworks import frameworks
 from ..frameworks.config import Config
@@ -77,7 +78,7 @@ def with_results(training: Training | None, log: Log, steps: float) -> Training 
         return None
     framework = log.framework and log.framework.name
     known = {"framework": framework, "algorithm": log.algorithm, "environment": log.environment}
-    results = {"steps": min(10**18, round(steps)), "reward": log.reward and float(f"{log.reward:.5g}")}
+    results = {"steps": min(10**18, round(steps)), "reward": log.reward and rounded(log.reward, 5)}
     return Training.parse(known | (training.to_dict() if training else {}) | results, "its log")
 
 
@@ -150,7 +151,7 @@ def _read_run(source: Path, kind: type[Log], files: list[Path]) -> Described | N
     assert training  # a log with points has a framework
     if kind is Monitor:
         reward = statistics.fmean([log.reward for log in logs if log.reward is not None] or [0])
-        shown = {"reward": float(f"{reward:.5g}"), "environments": training.environments or len(together)}
+        shown = {"reward": rounded(reward, 5), "environments": training.environments or len(together)}
         training = training.model_copy(update=shown)
     return Described(source, training, [rate / frames for rate in rates])
 

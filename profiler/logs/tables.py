@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from ..files.text import SEPARATORS
 from ..frameworks import frameworks, sb3
 from ..frameworks.config import as_label
 from .lines import Lines
@@ -113,7 +114,7 @@ class Csv(_Table):
         return line.count('"') % 2 == 0 and len(_split(line, self._separator)) == self._width
 
     def _look_for_header(self, line: str) -> None:
-        for separator in ",;\t":
+        for separator in SEPARATORS:
             names = [name.strip().lower() for name in _split(line, separator)]
             if len(names) > 1 and self._is_header(names):
                 self._header = {name: index for index, name in enumerate(names)}

@@ -75,6 +75,10 @@ class Bench:
         usable = usable_cpus()
         if not 1 <= cpus <= len(usable):
             raise InputError(f"cannot measure on {cpus} CPUs: this machine has {len(usable)}")
+        if (
+            cgroups and cpus > cgroups.limit_cores
+        ):  # it would throttle the groups, and v1 refuses their limits
+            raise InputError(f"cannot measure on {cpus} CPUs under a limit of {cgroups.limit_cores:g} cores")
         self._cpus = usable[-cpus:]
         self._cgroups = cgroups
         self._patience_s = patience_s

@@ -15,7 +15,7 @@ from ..jobs.watched import JobFinished
 from ..progress import OnProgress, Progress
 from ..system.cgroups import find_cpu_cgroups
 from ..system.gpu import GpuWatch, fit_together
-from ..system.machine import usable_cpus
+from ..system.machine import require_linux, usable_cpus
 from ..system.traffic import TrafficMeter
 from .colocation import Bench, Entrant
 from .host_threads import threads_follow_host
@@ -61,7 +61,6 @@ def check_times(duration_s: float, startup_timeout_s: float | None) -> float:
     for what, seconds in (("the duration", duration_s), ("the start-up timeout", patience_s)):
         if not 1 <= seconds <= 86400:
             raise InputError(f"{what} must be from 1 to 86400 seconds, not {seconds:g}")
-    usable_cpus()
     return patience_s
 
 
@@ -78,6 +77,7 @@ def profile_command(
 
     With `among_peers`, they are being profiled too: it is not probed, and runs on until they are done.
     """
+    require_linux()
     patience_s = check_times(duration_s, startup_timeout_s)
     check_name(command.name)
     progress, gpus, meter = Progress(on_progress, duration_s), GpuWatch(), role and TrafficMeter(role)
@@ -110,6 +110,7 @@ def profile_process(
     role: Role | None,
 ) -> JobProfile:
     """Profile a running process and its descendants, by reading alone."""
+    require_linux()
     patience_s = check_times(duration_s, startup_timeout_s)
     check_name(name)
     progress, meter = Progress(on_progress, duration_s), role and TrafficMeter(role)

@@ -2,11 +2,10 @@
 
 import statistics
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import get_args
 
-from ..files.schema import rounded
+from ..figures import rounded, timestamp
 from ..job_profile import (
     Cpu,
     Io,
@@ -59,7 +58,7 @@ def summarise(
         probes=tuple(probe for name in get_args(ProbeName) if (probe := _probe(recording, name))),
         machine=describe_machine(),
         measurement=Measurement(
-            taken_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            taken_at=timestamp(),
             rlsched_version=version("rlsched"),
             startup_s=rounded(recording.startup_s),
             warmup_s=rounded(max(0.0, recording.steady_from_s - recording.startup_s)),

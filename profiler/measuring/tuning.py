@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ..errors import InputError, JobError
-from ..files.schema import rounded
+from ..figures import rounded
 from ..job_profile import THREAD_COUNT_VARIABLES, Memory, ProfileSpec
 from ..jobs.job import Command, Job
 from ..progress import OnProgress, Progress

@@ -1,6 +1,7 @@
 """Read a cgroup's counters and limits, under v1, v2, or both at once."""
 
 import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -30,13 +31,18 @@ def cgroup_folders(process: Path, observer: Path = Path("/proc/self")) -> dict[s
         paths.update(dict.fromkeys(controllers.split(","), Path(path)))
     for line in _read(observer / "mountinfo").splitlines():
         mount, _, filesystem = line.partition(" - ")
-        root, point = map(Path, mount.split()[3:5])
+        root, point = map(_unescaped, mount.split()[3:5])
         kind, options = filesystem.split()[0], filesystem.split()[-1].split(",")
         for controller in {"cgroup": options, "cgroup2": [UNIFIED]}.get(kind, ()):
             with suppress(KeyError, ValueError):
                 if ".." not in (inner := paths[controller].relative_to(root)).parts:
                     folders.setdefault(controller, [point / each for each in (inner, *inner.parents)])
     return folders
+
+
+def _unescaped(field: str) -> Path:
+    """mountinfo writes a space or a backslash in octal."""
+    return Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), field))
 
 
 def read_use(folders: Iterable[Path | str]) -> CgroupUse:

@@ -1,5 +1,6 @@
 """CPU cgroups of our own, so that measured jobs share a machine as pods do. Only CPU settings are made."""
 
+import math
 import os
 import secrets
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .cgroup_counters import UNIFIED, cgroup_folders
+from .cgroup_counters import UNIFIED, cgroup_folders, limit_cores
 
 Isolation = Literal["cgroup-v1", "cgroup-v2", "none"]
 PERIOD_US = 100_000  # the kubelet's
@@ -31,6 +32,11 @@ class CpuCgroups:
             (group / "cpu.shares").write_text(str(min(262144, max(2, round(request_cores * 1024)))))
         else:
             (group / "cpu.weight").write_text(str(min(10000, max(1, round(request_cores * 100)))))
+
+    @property
+    def limit_cores(self) -> float:
+        """The least of the CPU limits above our groups."""
+        return min(filter(None, map(limit_cores, (self.parent, *self.parent.parents))), default=math.inf)
 
     def set_limit(self, group: Path, limit_cores: float | None) -> None:
         quota_us = limit_cores and max(1000, round(limit_cores * PERIOD_US))

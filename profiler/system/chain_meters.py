@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from ..files.schema import rounded
+from ..figures import rounded
 from ..job_profile import ChainRole, Pacing, Role, Traffic
 from .procfs import descriptors
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import pynvml
 
 from ..job_profile import Gpu
@@ -26,6 +27,7 @@ class Device:
     # The share of the last moments in which a kernel ran. None where the driver does not say, as under MIG.
     utilisation: float | None = None
     utilisation_by_pid: dict[int, float] | None = None
+    uuid: str = ""
 
     def bytes_of(self, pids: Collection[int]) -> int:
         return sum(size for pid, size in self.bytes_by_pid.items() if pid in pids)
@@ -58,14 +60,35 @@ def read_devices() -> dict[int, Device]:
 
 def _read_device(index: int) -> Device:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    bytes_by_pid, utilisation = {}, None
-    with suppress(pynvml.NVMLError):
-        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
-        bytes_by_pid = {process.pid: process.usedGpuMemory or 0 for process in processes}
+    bytes_by_pid, utilisation, uuid = dict[int, int](), None, ""
+    # A simulator that only renders is in the second list alone. A process in both has its whole use in each.
+    for running in (
+        pynvml.nvmlDeviceGetComputeRunningProcesses,
+        pynvml.nvmlDeviceGetGraphicsRunningProcesses,
+    ):
+        with suppress(pynvml.NVMLError):
+            for process in running(handle):
+                bytes_by_pid[process.pid] = max(bytes_by_pid.get(process.pid, 0), process.usedGpuMemory or 0)
     with suppress(pynvml.NVMLError):
         utilisation = min(1.0, pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100)
-    name, memory = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetMemoryInfo(handle)
-    return Device(name, memory.free, memory.used, bytes_by_pid, utilisation, _utilisation_by_pid(handle))
+    with suppress(pynvml.NVMLError):
+        uuid = pynvml.nvmlDeviceGetUUID(handle)
+    name, (free, used) = pynvml.nvmlDeviceGetName(handle), _memory(handle, sum(bytes_by_pid.values()))
+    return Device(name, free, used, bytes_by_pid, utilisation, _utilisation_by_pid(handle), uuid)
+
+
+def _memory(handle: Any, held_bytes: int) -> tuple[int, int]:
+    """Free and used. The older call counts what the driver reserves, some 300 MB, as used."""
+    for version in (pynvml.nvmlMemory_v2, None):
+        try:
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle, version)
+        except pynvml.NVMLError as error:
+            failure = error
+        else:
+            return memory.free, memory.used
+    if failure.value == pynvml.NVML_ERROR_NOT_SUPPORTED:  # it has the machine's memory, as a GB10 does
+        return psutil.virtual_memory().available, held_bytes
+    raise failure
 
 
 def _utilisation_by_pid(handle: Any) -> dict[int, float] | None:
@@ -95,7 +118,8 @@ class GpuWatch:
         held = {index: device.bytes_of(pids) for index, device in now.items()}
         own = {pid for device in now.values() for pid in device.bytes_by_pid if pid in pids}
         # Inside a container NVML gives the host's process ids, or none, so only the device's total can tell.
-        hidden = bool(now) and not any(held.values())
+        named = (pid for device in now.values() for pid, size in device.bytes_by_pid.items() if size)
+        hidden = bool(now) and not any(map(psutil.pid_exists, named))
         if hidden and (own := set(filter(has_driver_open, pids))):
             held = {i: device.used_bytes - self._others_bytes.get(i, 0) for i, device in now.items()}
         index = max(held, key=held.__getitem__, default=None)
@@ -115,10 +139,22 @@ class GpuWatch:
         return Gpu(model=model, memory_bytes=size, utilisation=utilisation) if size else None
 
 
+def visible_to_cuda(devices: dict[int, Device], setting: str) -> dict[int, Device]:
+    """CUDA_VISIBLE_DEVICES has indexes or beginnings of UUIDs, up to the first that is no GPU's."""
+    visible = {}
+    for word in setting.replace(" ", "").split(","):
+        found = [i for i, d in devices.items() if word == str(i) or (word[4:] and d.uuid.startswith(word))]
+        if len(found) != 1:
+            break
+        visible[found[0]] = devices[found[0]]
+    return visible
+
+
 def fit_together(gpus: Sequence[Gpu], devices: dict[int, Device]) -> bool:
     free = [device.free_bytes for device in devices.values() if all(g.model == device.model for g in gpus)]
     return sum(gpu.memory_bytes for gpu in gpus) <= max(free, default=0)
 
 
 def has_driver_open(pid: int) -> bool:
-    return any(target.startswith("/dev/nvidia") for target in open_files(pid))
+    """The second is WSL's."""
+    return any(target.startswith(("/dev/nvidia", "/dev/dxg")) for target in open_files(pid))

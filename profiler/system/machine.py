@@ -12,10 +12,17 @@ from ..errors import InputError
 from ..job_profile import Machine
 
 
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise InputError(
+            "this needs Linux, since it follows jobs through /proc. Here, `rlsched profile -f` can measure a"
+            " job on a cluster"
+        )
+
+
 def usable_cpus() -> list[int]:
     """The CPUs that this process, and so a job that it starts, may run on."""
-    if sys.platform != "linux":
-        raise InputError("measuring jobs needs Linux, since it reads /proc")
+    require_linux()
     return sorted(os.sched_getaffinity(0))
 
 

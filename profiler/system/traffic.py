@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..files.schema import rounded
+from ..figures import rounded
 from ..job_profile import Role, Traffic
 from .procfs import open_files
 

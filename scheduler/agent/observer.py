@@ -1,12 +1,11 @@
 """Measure each job's step rate over stretches of time in which its company stays the same."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 
 from rlsched.predictor.measured.observations import MAX_MEMBERS, Observation, ObservedPod
 from rlsched.predictor.sharing.mix import threads_set_by
-from rlsched.profiler.files.schema import rounded
+from rlsched.profiler.figures import rounded, timestamp
 from rlsched.profiler.jobs.steps import Report
 
 from .local_pods import LocalPod
@@ -123,5 +122,5 @@ def _summarise(stretch: _Stretch) -> Observation | None:
     rest = (stretch.last.cpu_s - stretch.first.cpu_s) / stretch.duration_s - sum(m.cpu_cores for m in members)
     if rest >= _NAMED_CORES:
         members.append(ObservedPod(request_cores=1.0, cpu_cores=round(rest, 3)))
-    taken_at = datetime.fromtimestamp(stretch.last.at_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    taken_at = timestamp(stretch.last.at_s)
     return Observation(taken_at=taken_at, duration_s=round(stretch.duration_s, 2), members=tuple(members))

@@ -10,7 +10,7 @@ from prometheus_client import start_http_server
 
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files.schema import check_name
-from rlsched.profiler.system.machine import usable_cpus
+from rlsched.profiler.system.machine import require_linux
 
 from ..kube.api import Api, ApiError
 from ..kube.watch import Watcher
@@ -34,7 +34,7 @@ def run_agent(
     interval_s: float,
     window_s: float,
 ) -> None:
-    usable_cpus()
+    require_linux()
     if not 0.1 <= interval_s <= HEARTBEAT_S:
         raise InputError(f"--interval: expected from 0.1 to {HEARTBEAT_S:g} seconds, found {interval_s:g}")
     if not 4 * interval_s <= window_s <= 86400:

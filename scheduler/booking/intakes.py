@@ -12,6 +12,7 @@ from ..kube.api import Api, ApiError
 from ..kube.config import SCHEDULER_NAME
 from ..kube.intake import Intake
 from ..kube.watch import Watcher
+from ..objects.annotations import misspelt_node_labels
 from ..objects.loads import parse_reading
 from ..objects.models import MODEL_NAME, MODELS_PATH, parse_model
 from ..objects.nodes import parse_node
@@ -34,6 +35,8 @@ class Nodes(LedgerIntake):
     def put(self, body: Json, where: str) -> None:
         node = parse_node(body, where)
         self.ledger.set_node(node.name, node)
+        for note in misspelt_node_labels(node.labels):  # with no name, so that it is said once for all nodes
+            warnings.warn(f"on a node, {note}", stacklevel=2)
 
     def remove(self, key: Identity) -> None:
         self.ledger.set_node(key[1], None)

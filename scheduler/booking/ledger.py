@@ -18,11 +18,10 @@ from rlsched.predictor.sharing.mix import Predictor
 from ..placement.cluster import Cluster
 from ..placement.decide import decide
 from ..placement.draining import nodes_to_drain
-from ..placement.fit import show
 from ..placement.foresight import Foresight
 from ..placement.outcome import Decision
 from ..placement.settings import Settings
-from ..placement.values import Claim, Identity, KnownProfile, Named, Node, Pod, Reading
+from ..placement.values import Identity, KnownProfile, Named, Node, Pod, Reading
 from .gangs import Gangs
 from .holds import Hold, Holds
 from .notices import Notice, Notices
@@ -33,7 +32,6 @@ from .waiters import Waiters
 NEAR_EQUAL_SCORE = 0.05
 _REMEMBERED_DELETIONS = 10_000
 _SECOND_LOOKS_S = 0.05  # in each round of upkeep
-_NOMINATED = "node is being cleared for a pod of higher priority"
 
 
 class BindRefused(Exception):
@@ -102,7 +100,7 @@ class Ledger:
             reading = self._cluster.readings.get(node)
             if (reading and reading[1:]) != (earlier and earlier[1:]):
                 self._waiters.note_change([node])
-                self._report_overruns(node)
+                self.notices.report_overruns(self._cluster, node)
 
     def set_pod(self, identity: Identity, pod: Pod | None) -> None:
         """None stands for a pod that is gone."""
@@ -141,11 +139,9 @@ class Ledger:
                 self._waiters.park(identity)
                 if (unseen := set(offered).difference(self._cluster.nodes)) or not decision.rejections:
                     self._waiters.refused_early[identity] = unseen
-            if cause := self._cluster.why_no_profile(pod):
-                self.notices.once(Notice(identity, "ProfileNotFound", cause))
-            for note in pod.notes:
-                self.notices.once(Notice(identity, "SettingIgnored", note))
-            return decision, [option.node for option in decision.options]
+            self.notices.report_mistakes(self._cluster, pod)
+            self._waiters.passed[identity] = passed = [option.node for option in decision.options]
+            return decision, passed
 
     def scores(self, pod: Pod, offered: Collection[str]) -> Mapping[str, float]:
         with self._lock:
@@ -383,33 +379,13 @@ class Ledger:
 
     def _update_claims(self) -> None:
         self._reservations.end_if_due()
-        claims = [
-            Claim(
-                frozenset([pod.nominated_node]),
-                (pod.priority, -float("inf")),
-                pod.gang or identity,
-                _NOMINATED,
-            )
-            for identity, pod in self._waiters.nominated.items()
-            if pod.nominated_node
-        ]
+        claims = list(self._waiters.nominations())
         if reservation := self._reservations.current:
             claims.append(reservation.claim)
         ended = set(self._cluster.claims).difference(claims)
         self._cluster.claims = tuple(claims)
         if ended:
             self._waiters.note_change([node for claim in ended for node in claim.nodes])
-
-    def _report_overruns(self, node: str) -> None:
-        reading = self._cluster.readings.get(node)
-        for identity, pod in self._cluster.on(node).items() if reading else ():
-            use, declared = reading and reading.by_uid.get(pod.uid), self._cluster.gpu_memory_bytes_of(pod)
-            if use and declared and use.gpu_memory_bytes > 1.1 * declared:
-                message = (
-                    f"the pod declares {show('memory', declared)} of GPU memory, but uses"
-                    f" {show('memory', use.gpu_memory_bytes)}, which is what rlsched counts"
-                )
-                self.notices.once(Notice(identity, "GpuMemoryExceeded", message), "GPU memory")
 
     def _settled_on(self, identity: Identity) -> str | None:
         if pod := self._bound.get(identity):

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from ..placement.values import Identity
+from ..placement.cluster import Cluster
+from ..placement.fit import show
+from ..placement.values import Identity, Pod
 
 _MOST = 10_000
 
@@ -27,3 +29,20 @@ class Notices:
         if not self._told.get(key := (notice.pod, topic or notice.message)):
             self._told[key] = True
             self.unsent.append(notice)
+
+    def report_mistakes(self, cluster: Cluster, pod: Pod) -> None:
+        if cause := cluster.why_no_profile(pod):
+            self.once(Notice(pod.identity, "ProfileNotFound", cause))
+        for note in pod.notes:
+            self.once(Notice(pod.identity, "SettingIgnored", note))
+
+    def report_overruns(self, cluster: Cluster, node: str) -> None:
+        reading = cluster.readings.get(node)
+        for identity, pod in cluster.on(node).items() if reading else ():
+            use, declared = reading and reading.by_uid.get(pod.uid), cluster.gpu_memory_bytes_of(pod)
+            if use and declared and use.gpu_memory_bytes > 1.1 * declared:
+                message = (
+                    f"the pod declares {show('memory', declared)} of GPU memory, but uses"
+                    f" {show('memory', use.gpu_memory_bytes)}, which is what rlsched counts"
+                )
+                self.once(Notice(identity, "GpuMemoryExceeded", message), "GPU memory")

@@ -1,15 +1,17 @@
 """Our pods that have no node yet, and which of them are worth another look."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from ..placement.values import Identity, Named, Pod
+from ..placement.values import Claim, Identity, Named, Pod
 
 _UNCONFIRMED_S = 600.0
 # kube-scheduler retries by itself after most changes, and is given this long to do so.
 _GRACE_S = 1.0
+_NOMINATED = "node is being cleared for a pod of higher priority"
 
 
 class Parked(NamedTuple):
@@ -26,6 +28,7 @@ class Waiters:
         self.gangs: dict[Named, dict[Identity, None]] = {}
         self.offered: dict[Identity, frozenset[str]] = {}  # for gang members that cannot have every node
         self.nominated: dict[Identity, Pod] = {}
+        self.passed: dict[Identity, Collection[str]] = {}  # the nodes that each pod's last filter gave it
         # Refused before their gang was complete, or before we had seen these nodes.
         self.refused_early: dict[Identity, set[str]] = {}
         self.to_wake: deque[Identity] = deque()
@@ -54,8 +57,16 @@ class Waiters:
     def remove(self, identity: Identity) -> None:
         if pod := self.pods.pop(identity, None):
             self._leave_gang(pod)
-        for kept in (self.offered, self.nominated, self.refused_early, self._unconfirmed, self._parked):
+        for kept in (self.offered, self.nominated, self.passed, self.refused_early):
             kept.pop(identity, None)
+        self._unconfirmed.pop(identity, None)
+        self.unpark(identity)
+
+    def nominations(self) -> Iterator[Claim]:
+        """From Kubernetes 1.35, a pod that has passed is nominated too, while its volumes are bound."""
+        for identity, pod in self.nominated.items():
+            if (node := pod.nominated_node) and node not in self.passed.get(identity, ()):
+                yield Claim(frozenset([node]), (pod.priority, -math.inf), pod.gang or identity, _NOMINATED)
 
     def never_confirmed(self) -> list[Identity]:
         return [identity for identity, at in self._unconfirmed.items() if self._clock() - at > _UNCONFIRMED_S]

@@ -1,28 +1,31 @@
-"""Calls to the API server. The Kubernetes client supplies configuration, credentials and connections.
+"""Calls to the API server.
 
 Answers are read as raw JSON, since the client's models are slow to build and fail on a Binding's answer.
 """
 
 import math
 import os
+import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote, urlencode
 
 import orjson
 import urllib3
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import StrPath, naming_failures
+from rlsched.profiler.files.disk import StrPath
 from rlsched.profiler.files.documents import Json
+
+from .connection import Connection
+from .kubeconfig import usual_paths
 
 _CONNECT_S = 5.0
 _PAGE_SIZE = 500
-_CONNECTIONS = 48
-_CREDENTIALS_S = 1.0
+_RECONNECT_S = 10.0  # at least, between two fresh readings of the credentials
 
 
 class ApiError(Exception):
@@ -34,43 +37,16 @@ class ApiError(Exception):
 
 
 class Api:
-    def __init__(self, configuration: Any) -> None:
-        from kubernetes.client.rest import RESTClientObject
-
-        configuration.connection_pool_maxsize = _CONNECTIONS
-        self._configuration = configuration
-        self._known_credentials: tuple[float, dict[str, str]] = -math.inf, {}
-        self._pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
-        self.host: str = configuration.host.rstrip("/")
+    def __init__(self, kubeconfigs: Sequence[Path]) -> None:
+        self._kubeconfigs, self._connection = kubeconfigs, Connection(kubeconfigs)
+        self._reconnected_at, self._lock = -math.inf, threading.Lock()
+        self.host, self.namespace = self._connection.host, self._connection.namespace
 
     @classmethod
     def connect(cls, kubeconfig: StrPath | None) -> Self | None:
         """By this kubeconfig; else as kubectl would, or from inside a pod. None if there is no cluster."""
-        usual = os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser()
-        with naming_failures(kubeconfig or usual, "read"):
-            if kubeconfig is None and any(Path(part).is_file() for part in str(usual).split(os.pathsep)):
-                kubeconfig = usual
-            elif kubeconfig is not None and not Path(kubeconfig).is_file():
-                raise InputError(f"{kubeconfig}: cannot be read: no such file")
-        if kubeconfig is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
-            return None
-
-        from kubernetes import client, config  # takes a second, which a cluster from a file need not pay
-
-        configuration = client.Configuration()
-        try:
-            if kubeconfig is None:
-                config.load_incluster_config(client_configuration=configuration)
-            else:
-                config.load_kube_config(
-                    str(kubeconfig), client_configuration=configuration, persist_config=False
-                )
-            return cls(configuration)
-        except Exception as error:  # a malformed file makes the client raise almost anything
-            cause = " ".join(str(error).split()) or type(error).__name__
-            raise InputError(
-                f"{kubeconfig or 'the service account'}: not a usable kubeconfig: {cause}"
-            ) from None
+        paths = usual_paths() if kubeconfig is None else [Path(kubeconfig)]
+        return cls(paths) if paths or "KUBERNETES_SERVICE_HOST" in os.environ else None
 
     @classmethod
     def require(cls, kubeconfig: StrPath | None, purpose: str) -> Self:
@@ -129,35 +105,53 @@ class Api:
                 for line in filter(None, lines):
                     yield _decode(line, self.host)
 
-    def _credentials(self) -> dict[str, str]:
-        """Asking lets the client refresh a token that rotates, but costs a quarter of a call."""
-        asked_at, headers = self._known_credentials
-        if (now := time.monotonic()) - asked_at > _CREDENTIALS_S:
-            settings = self._configuration.auth_settings().values()
-            headers = {auth["key"]: auth["value"] for auth in settings if auth["value"]}
-            self._known_credentials = now, headers
-        return headers
+    def _reconnect(self, refused: Connection) -> bool:
+        """A certificate, or a token with no stated end, may have been replaced. True if there is news."""
+        with self._lock, suppress(InputError):
+            if self._connection is refused and time.monotonic() - self._reconnected_at > _RECONNECT_S:
+                self._reconnected_at = time.monotonic()
+                # The files may name another cluster by now, and the cache is of this one.
+                if (fresh := Connection(self._kubeconfigs)).host == self.host:
+                    self._connection = fresh
+        return self._connection is not refused
+
+    def _send(
+        self, method: str, target: str, body: Json | None, timeout_s: float
+    ) -> urllib3.BaseHTTPResponse:
+        """Neither a 401 nor a 429 has had an effect, so any method may be sent again after them."""
+        give_up_at = time.monotonic() + timeout_s
+        while True:
+            connection = self._connection
+            headers = urllib3.HTTPHeaderDict(connection.credentials())
+            headers["Accept"], headers["User-Agent"] = "application/json", "rlsched"
+            headers["Content-Type"] = f"application/{'merge-patch+' * (method == 'PATCH')}json"
+            try:
+                response = connection.pool.request(
+                    method,
+                    self.host + target,
+                    body=None if body is None else orjson.dumps(body),
+                    headers=headers,
+                    timeout=urllib3.Timeout(connect=_CONNECT_S, read=timeout_s),
+                    retries=False,
+                    preload_content=False,
+                )
+            except urllib3.exceptions.SSLError:
+                self._reconnect(connection)  # for the next call
+                raise
+            asked = response.headers.get("Retry-After", "") if response.status == 429 else ""
+            pause_s = max(1, int(asked)) if asked.isdecimal() else float(response.status == 429)
+            may_wait = pause_s and time.monotonic() + pause_s < give_up_at
+            if not may_wait and not (response.status == 401 and self._reconnect(connection)):
+                return response
+            response.drain_conn()
+            time.sleep(pause_s)
 
     @contextmanager
     def _request(
         self, method: str, path: str, body: Json | None, query: Mapping[str, object] | None, timeout_s: float
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        headers = {
-            "Accept": "application/json",
-            "Content-Type": "application/merge-patch+json" if method == "PATCH" else "application/json",
-            "User-Agent": "rlsched",
-        }
-        headers |= self._credentials()
         try:
-            response = self._pool.request(
-                method,
-                self.host + path + (f"?{urlencode(query)}" if query else ""),
-                body=None if body is None else orjson.dumps(body),
-                headers=headers,
-                timeout=urllib3.Timeout(connect=_CONNECT_S, read=timeout_s),
-                retries=False,
-                preload_content=False,
-            )
+            response = self._send(method, path + (f"?{urlencode(query)}" if query else ""), body, timeout_s)
             try:
                 if response.status >= 300:
                     raise ApiError(_refusal(response, self.host), response.status)

@@ -72,7 +72,7 @@ class Watcher:
                     backoff_s = 0.05
             except ApiError as error:
                 _log.warning("watching %ss: %s", self.kind, error)
-                if error.status is not None:  # such as 410: the history that we need has been dropped
+                if error.status not in (None, 429):  # such as 410: the history that we need has been dropped
                     self._version = None
                 backoff_s = min(_LONGEST_BACKOFF_S, 2 * backoff_s + 0.1)
             except Exception:

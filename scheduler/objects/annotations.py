@@ -1,12 +1,15 @@
-"""The `rlsched.io/` keys on a pod."""
+"""The `rlsched.io/` keys on pods and nodes."""
 
 import difflib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from rlsched.profiler.files.schema import check_name
 
+from ..placement.values import RACK
 from .quantity import parse_quantity
 
 PROFILE = "rlsched.io/profile"
@@ -23,9 +26,14 @@ DECISION = "rlsched.io/decision"
 # Changed on a waiting pod, to make kube-scheduler try it again.
 WOKEN = "rlsched.io/woken-at"
 
+_LONGEST_KEY, _MOST_NOTES = 317, 10
+
 
 def _floor(text: str) -> float:
-    if not re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)([eE]-?\d+)?\s*", text, re.ASCII) or not 0 <= float(text) <= 1:
+    if (
+        not re.fullmatch(r"(\d+(\.\d*)?|\.\d+)([eE]-?\d+)?", text.strip(), re.ASCII)
+        or not 0 <= float(text) <= 1
+    ):
         raise ValueError(f"expected a number from 0 to 1, such as 0.7, found {text[:40]!r}")
     return float(text)
 
@@ -53,12 +61,26 @@ def parse_annotations(annotations: Mapping[str, str]) -> tuple[dict[str, Any], s
 def unheeded_keys(annotations: Mapping[str, str], labels: Mapping[str, str]) -> Iterator[str]:
     """A note for each key that will have no effect."""
     for kind, keys in (("annotation", annotations), ("label", labels)):
-        for key in keys:
-            if key.startswith("rlsched.io/") and key not in _KNOWN:
-                nearest = difflib.get_close_matches(key, _KNOWN, n=1, cutoff=0)[0]
-                yield f"the {kind} {key} is unknown and has no effect: did you mean {nearest}?"
+        yield from _misspelt(kind, keys, _KNOWN)
     for key in sorted(annotations.keys() & {"gpu-fraction", "gpu-memory"}):  # the KAI scheduler's
         yield f"the annotation {key} has no effect: request nvidia.com/gpu, and give {GPU_MEMORY}"
-    for key in _PARSERS:
+    for key in (*_PARSERS, STEPS_REGEX):
         if key in labels and key not in annotations:
             yield f"the label {key} has no effect: it must be an annotation"
+
+
+def misspelt_node_labels(labels: Mapping[str, str]) -> Iterator[str]:
+    return _misspelt("label", labels, (RACK,))
+
+
+def _misspelt(kind: str, keys: Iterable[str], known: tuple[str, ...]) -> Iterator[str]:
+    meant = ((key, _meant(key[:_LONGEST_KEY], known)) for key in keys if key not in known)
+    for key, nearest in islice((each for each in meant if each[1]), _MOST_NOTES):
+        yield f"the {kind} {key[:_LONGEST_KEY]} is unknown and has no effect: did you mean {nearest}?"
+
+
+@lru_cache(maxsize=4096)
+def _meant(key: str, known: tuple[str, ...]) -> str | None:
+    """The nearest, for any key under our prefix and for one whose prefix is nearly ours."""
+    cutoff = 0 if key.lower().startswith("rlsched.io/") else 0.85
+    return next(iter(difflib.get_close_matches(key.lower(), known, n=1, cutoff=cutoff)), None)

@@ -1,6 +1,8 @@
 """What can be read of any object before it is parsed, even of a broken one."""
 
-from rlsched.profiler.files.documents import Json
+from collections.abc import Iterable
+
+from rlsched.profiler.files.documents import Document, Json
 
 from ..placement.values import Identity
 
@@ -21,3 +23,15 @@ def version_of(body: Json) -> object:
 def part_of(body: Json, name: str) -> Json:
     part = body.get(name)
     return part if isinstance(part, dict) else {}
+
+
+def in_namespace(documents: Iterable[Document], namespace: str) -> list[Document]:
+    """As kubectl puts an object that names none in its context's."""
+
+    def placed(document: Document) -> Document:
+        metadata = document.body.get("metadata")
+        if not isinstance(metadata, dict) or metadata.get("namespace"):
+            return document
+        return Document(document.body | {"metadata": metadata | {"namespace": namespace}}, document.source)
+
+    return list(map(placed, documents))

@@ -4,28 +4,33 @@ from collections import Counter
 from collections.abc import Mapping
 from fractions import Fraction
 
-from .shapes import Container, PodObject, PodSpec, PodStatus, ResourceSpec
+from .shapes import Container, ContainerStatus, PodObject, PodSpec, ResourceSpec
 
 
 def effective_requests(pod: PodObject) -> dict[str, int]:
-    spec = pod.spec
+    spec, status = pod.spec, pod.status
     total: Counter[str] = Counter()
     init_peak: Counter[str] = Counter()
+    states = {s.name: s for s in (*status.container_statuses, *status.init_container_statuses) if s.resources}
+    refused = any((c.type, c.reason) == ("PodResizePending", "Infeasible") for c in status.conditions)
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            total += _container_requests(container, pod.status)
+            total += _container_requests(container, states.get(container.name), refused)
         else:  # it runs beside the sidecars that came before it
             init_peak |= total + _thousandths(declared_requests(container.resources))
     for container in spec.containers:
-        total += _container_requests(container, pod.status)
+        total += _container_requests(container, states.get(container.name), refused)
     if init_peak:
         total |= init_peak
 
     if spec.resources:
+        named = {
+            name for c in spec.containers + spec.init_containers for name in declared_requests(c.resources)
+        }
         for name, amount in _thousandths(declared_requests(spec.resources)).items():
             supported = name in ("cpu", "memory") or name.startswith("hugepages-")
-            # A pod-level limit stands in for a missing request only if no container asks for that resource.
-            if supported and (name in spec.resources.requests or name not in total):
+            # A pod-level limit stands in for a missing request only if no container asks, even for 0.
+            if supported and (name in spec.resources.requests or name not in named):
                 total[name] = amount
     if spec.overhead:
         total += _thousandths(spec.overhead)
@@ -60,15 +65,13 @@ def resource_problem(spec: PodSpec) -> str | None:
     return None
 
 
-def _container_requests(container: Container, status: PodStatus) -> Counter[str]:
+def _container_requests(container: Container, state: ContainerStatus | None, refused: bool) -> Counter[str]:
     """While a pod is resized in place, the larger of what it asks for and what it has counts."""
     asked = _thousandths(declared_requests(container.resources))
-    for state in (*status.container_statuses, *status.init_container_statuses):
-        if state.name == container.name and state.resources:
-            has = _thousandths(state.resources.requests) | _thousandths(state.allocated_resources)
-            refused = any((c.type, c.reason) == ("PodResizePending", "Infeasible") for c in status.conditions)
-            return has if refused else asked | has
-    return asked
+    if not state or not state.resources:
+        return asked
+    has = _thousandths(state.resources.requests) | _thousandths(state.allocated_resources)
+    return has if refused else asked | has
 
 
 def _thousandths(amounts: Mapping[str, Fraction]) -> Counter[str]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from rlsched.profiler.files.schema import Schema
+from rlsched.profiler.files.schema import Schema, without_nulls
 
 from .quantity import Quantity
 
@@ -24,7 +24,7 @@ def seconds_of(time: datetime) -> float:
 
 Text = Annotated[str, BeforeValidator(_as_text)]
 TextMap = Annotated[dict[str, Text], Field(default_factory=dict)]
-Quantities = Annotated[dict[str, Quantity], Field(default_factory=dict)]
+Quantities = Annotated[dict[str, Quantity], BeforeValidator(without_nulls), Field(default_factory=dict)]
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 
 

@@ -1,14 +1,15 @@
 """Expand Pods, Jobs, RayJobs and their like into the pods that they would start."""
 
-from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files.documents import Document
 
-from .annotations import GANG, GANG_SIZE
+from .annotations import GANG, GANG_SIZE, unheeded_keys
 from .controllers import TEMPLATES, JobSpec, Template, WithMetadata
 from .membership import MAX_GANG_SIZE, membership_of
 from .resources import resource_problem
@@ -31,17 +32,37 @@ class Workload:
     job: JobSpec | None = None
 
 
+class _Names(set[tuple[str, str]]):
+    """Those that are taken, each with its namespace."""
+
+    def __init__(self) -> None:
+        self._counts: defaultdict[tuple[str, str], Iterator[int]] = defaultdict(count)
+
+    def free(self, namespace: str, prefix: str) -> Iterator[str]:
+        """Each is taken as it is given."""
+        for index in self._counts[namespace, prefix]:
+            if (key := (namespace, f"{prefix}{index}")) not in self:
+                self.add(key)
+                yield key[1]
+
+
 def read_workloads(
-    documents: Sequence[Document], pod_groups: Container[tuple[str, str]] = (), to_completion: bool = False
+    documents: Sequence[Document],
+    pod_groups: Container[tuple[str, str]] = (),
+    to_completion: bool = False,
+    warn: Callable[[str], None] = warnings.warn,
 ) -> list[Workload]:
     """A gang that is among `pod_groups`, by namespace and name, has its size from there.
 
     A Job gives the pods that it runs at once or, with `to_completion`, all that it would ever start.
+    `warn` hears of each kind and each key that has no effect, once.
     """
+    for kind in sorted({document.kind for document in documents}.intersection(_UNSUPPORTED_KINDS)):
+        warn(f"pods of the kind {kind} are not placed: give them as Pods or Jobs")
     parsed = [(document, _metadata(document)) for document in documents if document.kind in TEMPLATES]
     # `kubectl get all` lists a Deployment, its ReplicaSet and its pods. Only the pods are counted.
     owners = {(o.kind, m.namespace, o.name) for _, m in parsed for o in m.owner_references}
-    taken: set[tuple[str, str]] = set()
+    taken, told = _Names(), set[str]()
     for document, metadata in parsed:
         if document.kind == "Pod" and metadata.name:
             if (key := (metadata.namespace or "default", metadata.name)) in taken:
@@ -49,7 +70,7 @@ def read_workloads(
             taken.add(key)
 
     workloads, total = [], 0
-    gangs: set[tuple[str, str]] = set()
+    gangs = _Names()
     for document, metadata in parsed:
         if (document.kind, metadata.namespace, metadata.name) in owners:
             continue
@@ -57,7 +78,7 @@ def read_workloads(
         prefix = f"{metadata.name}-" if metadata.name else metadata.generate_name
         # Two objects may have one name, by `generateName` or across kinds, and are still two gangs.
         name = metadata.name if metadata.name and (namespace, metadata.name) not in gangs else None
-        name = name or next(_free_names(namespace, prefix, gangs))
+        name = name or next(gangs.free(namespace, prefix))
         templates = list(TEMPLATES[document.kind](document, name))
         if to_completion:
             templates = [
@@ -78,20 +99,17 @@ def read_workloads(
             if document.kind == "Pod" and metadata.name:
                 names: tuple[str, ...] = (metadata.name,)
             else:
-                names = tuple(
-                    islice(_free_names(namespace, prefix + template.infix, taken), template.replicas)
-                )
+                names = tuple(islice(taken.free(namespace, prefix + template.infix), template.replicas))
             sized = (namespace, membership_of(template.pod.metadata).gang_name or "") in pod_groups
             pod, notes = _as_started(template, 0 if sized else sizes[template.gang], document)
-            notes += _misplaced_keys(metadata, template, document.kind)
+            misplaced, own = _misplaced_keys(metadata, template, document.kind), template.pod.metadata
+            for note in (*unheeded_keys(own.annotations, own.labels), *misplaced):
+                if note not in told:
+                    told.add(note)
+                    warn(f"{document.where}: {note}")
+            notes += misplaced
             workloads.append(Workload(pod, namespace, names, where, tuple(notes), template.job))
     return workloads
-
-
-def passed_over(documents: Sequence[Document]) -> list[str]:
-    """A warning for each kind that would start pods, but cannot be expanded."""
-    kinds = sorted({document.kind for document in documents}.intersection(_UNSUPPORTED_KINDS))
-    return [f"pods of the kind {kind} are not placed: give them as Pods or Jobs" for kind in kinds]
 
 
 def _metadata(document: Document) -> Metadata:
@@ -130,10 +148,3 @@ def _misplaced_keys(metadata: Metadata, template: Template, kind: str) -> list[s
         for key in keys
         if key.startswith("rlsched.io/") and key not in own.annotations and key not in own.labels
     ]
-
-
-def _free_names(namespace: str, prefix: str, taken: set[tuple[str, str]]) -> Iterator[str]:
-    for index in count():
-        if (key := (namespace, f"{prefix}{index}")) not in taken:
-            taken.add(key)
-            yield key[1]

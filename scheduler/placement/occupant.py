@@ -4,12 +4,10 @@ import struct
 from functools import lru_cache
 from typing import NamedTuple
 
-from rlsched.predictor.sharing.demand import demand_of
+from rlsched.predictor.sharing.demand import SPINS_BELOW, demand_of
 from rlsched.predictor.sharing.mix import Batch, Mix, Tenant, Traits
 
 from .values import KnownProfile
-
-_SPINS_BELOW = 0.75  # efficiency under the probes
 
 
 class Footprint(NamedTuple):
@@ -66,5 +64,5 @@ def _profiled_footprint(
     traits = profile.traits
     demand = demand_of(Batch([Mix(cpus, (Tenant(traits, 1, limit_cores, environment_threads),))]))
     pool = demand.pool.item()
-    spins = pool > 1 and not traits.passive and not (traits.pool > 1 and traits.efficiency > _SPINS_BELOW)
+    spins = pool > 1 and not traits.passive and not (traits.pool > 1 and traits.efficiency > SPINS_BELOW)
     return Footprint(demand.cores.item(), (demand.runnable * demand.throttle).item(), pool if spins else 0.0)

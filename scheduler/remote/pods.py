@@ -1,6 +1,5 @@
 """Turn the user's manifests into the pods that profile them."""
 
-import copy
 import json
 import math
 from collections import defaultdict
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files.documents import Document, Json
-from rlsched.profiler.files.schema import as_name, check_name
+from rlsched.profiler.files.schema import as_name, check_name, without_nulls
 from rlsched.profiler.in_image.entry import MESSAGE_PATH
 from rlsched.profiler.in_image.kit import python_in
 from rlsched.profiler.logs.output import compile_steps_regex
@@ -86,8 +85,25 @@ def plan_pods(documents: Sequence[Document], order: Order, image: str) -> list[l
     return list(batches.values())
 
 
+def without_cpu_limit(pod: Json) -> Json:
+    """The probes' busy processes would spend a quota. A limit that sets the thread count has to stay."""
+    pod = _copy(pod)
+    job = pod["spec"]["containers"][0]
+    for owner in (job, pod["spec"]) if "limits.cpu" not in json.dumps(job.get("env")) else ():
+        resources = owner.get("resources") or {}
+        if (limit := (resources.get("limits") or {}).pop("cpu", None)) is not None:
+            resources["requests"] = {"cpu": limit} | without_nulls(resources.get("requests") or {})
+    return pod
+
+
+def _copy(body: Json) -> Json:
+    """Parts that were one by a YAML alias become two."""
+    twin: Json = json.loads(json.dumps(body))
+    return twin
+
+
 def _bare_pod(document: Document, namespace: str, name: str, together: bool) -> Json:
-    template = copy.deepcopy(document.body if document.kind == "Pod" else document.body["spec"]["template"])
+    template = _copy(document.body if document.kind == "Pod" else document.body["spec"]["template"])
     metadata, spec = template.get("metadata") or {}, template["spec"]
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     spec["restartPolicy"] = "Never"
@@ -150,11 +166,6 @@ def _wrap(pod: Json, order: Order, settings: Json, image: str, where: str) -> No
     profiler = [*python_in(_KIT), "-m", "rlsched.profiler.in_image.entry", options.replace("$", "$$")]
     job["command"] = [*profiler, *job["command"]]
     job["terminationMessagePath"], job["terminationMessagePolicy"] = MESSAGE_PATH, "FallbackToLogsOnError"
-    # The probes' busy processes would spend a quota. A limit that sets the thread count has to stay.
-    if "limits.cpu" not in json.dumps(job.get("env")):
-        resources = job.get("resources") or {}
-        if (limit := (resources.get("limits") or {}).pop("cpu", None)) is not None:
-            resources["requests"] = {"cpu": limit} | (resources.get("requests") or {})
     mount = {"name": "rlsched-kit", "mountPath": _KIT}
     job["volumeMounts"] = [*(job.get("volumeMounts") or ()), mount]
     spec["volumes"] = [*(spec.get("volumes") or ()), {"name": "rlsched-kit", "emptyDir": {}}]

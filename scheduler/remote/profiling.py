@@ -16,7 +16,8 @@ from rlsched.profiler.progress import OnProgress
 
 from ..kube.api import Api, ApiError
 from ..objects.annotations import GANG, ROLE
-from .pods import START_S, Order, Planned, plan_pods
+from ..objects.raw import in_namespace
+from .pods import START_S, Order, Planned, plan_pods, without_cpu_limit
 
 _POLL_S = 1.0
 _HOPELESS = ("CreateContainerConfigError", "ErrImageNeverPull", "ImagePullBackOff", "InvalidImageName")
@@ -34,11 +35,12 @@ def profile_on_cluster(
 ) -> Taken:
     """A job that fails does not stop those after it."""
     documents, api = read_documents(files), Api.require(kubeconfig, "to profile on")
+    documents = in_namespace(documents, api.namespace)
     batches = plan_pods(documents, order, image or _installed_image(api))
     outcome = Taken()
     try:  # what would be refused is refused before anything has run
+        batches = [[_admitted(api, planned) for planned in batch] for batch in batches]
         for planned in (planned for batch in batches for planned in batch):
-            api.call("POST", _path(planned.body, "pods"), planned.body, {"dryRun": "All"})
             api.call("GET", _path(planned.body, "jobprofiles"), query={"limit": 1})
             _check_gang_is_not_running(api, planned.body)
         if any(_gang_labels(batch[0].body) for batch in batches):
@@ -52,6 +54,28 @@ def profile_on_cluster(
         except (ApiError, JobError) as error:
             outcome.failures.append(str(error))
     return outcome
+
+
+def _admitted(api: Api, planned: Planned) -> Planned:
+    """With no CPU limit, unless a ResourceQuota demands one, or a LimitRange would put in its own."""
+
+    def limit_of(body: Json) -> object:
+        made = api.call("POST", _path(body, "pods"), body, {"dryRun": "All"})
+        return made["spec"]["containers"][0].get("resources", {}).get("limits", {}).get("cpu")
+
+    limit = limit_of(planned.body)
+    if planned.profile_name is None:
+        return planned
+    with suppress(ApiError):
+        if limit_of(lifted := without_cpu_limit(planned.body)) is None:
+            return planned._replace(body=lifted)
+    if limit:
+        warnings.warn(
+            f"{planned.profile_name} keeps its CPU limit of {limit}, which its variables or namespace need."
+            " The probes share that limit, so the job may seem more fragile than it is",
+            stacklevel=2,
+        )
+    return planned
 
 
 def _gang_labels(pod: Json) -> Json:

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from .timeline import Passage, show_duration
+from rlsched.profiler.figures import show_duration
+
+from .timeline import Passage
 
 MOST_JOBS = 2_000  # in one chart
 MOST_NODES = 24

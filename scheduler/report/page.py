@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from pathlib import Path
 
+from rlsched.profiler.figures import show_duration
 from rlsched.profiler.files.disk import write_whole
 
 from . import charts
-from .timeline import FIGURES, Passage, Timeline, show_duration
+from .timeline import FIGURES, Passage, Timeline
 
 _MOST_ROWS = 500
 _HEAD = """<!doctype html>

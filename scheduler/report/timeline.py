@@ -3,8 +3,9 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Literal, NamedTuple
+
+from rlsched.profiler.figures import show_duration
 
 State = Literal["waiting", "running", "paused", "done", "failed", "hung", "stopped", "never fits", "skipped"]
 
@@ -59,14 +60,6 @@ class Timeline:
 
 def _mean(values: Sequence[float]) -> float | None:
     return statistics.fmean(values) if values else None
-
-
-def show_duration(seconds: float) -> str:
-    for (unit, size), (next_unit, next_size) in pairwise((("d", 86400), ("h", 3600), ("min", 60), ("s", 1))):
-        if seconds >= size:
-            whole, rest = divmod(round(seconds / next_size), size // next_size)
-            return f"{whole:,} {unit} {rest} {next_unit}"
-    return f"{seconds:.1f} s"
 
 
 class Figure(NamedTuple):

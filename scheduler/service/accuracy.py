@@ -1,12 +1,12 @@
 """Compare the model in use with what the agents observe."""
 
 import math
-from datetime import UTC, datetime
 
 from prometheus_client import Histogram
 
 from rlsched.predictor.measured.observations import ObservationLogSpec
 from rlsched.predictor.measured.observed import observed_cases
+from rlsched.profiler.figures import timestamp
 
 from ..booking.ledger import Ledger
 
@@ -16,7 +16,7 @@ class Accuracy:
 
     def __init__(self, ledger: Ledger, errors: Histogram) -> None:
         self._ledger, self._errors = ledger, errors
-        self._began = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        self._began = timestamp()
         self._latest: dict[str, str] = {}
 
     def __call__(self, node: str, log: ObservationLogSpec | None) -> None:

@@ -10,6 +10,7 @@ from typing import Protocol
 from urllib.parse import quote
 
 from rlsched.profiler.errors import InputError
+from rlsched.profiler.figures import timestamp
 from rlsched.profiler.files.documents import Json
 
 from ..booking.intakes import list_once
@@ -116,7 +117,7 @@ class KubeBackend:
 
     def tell(self, notice: Notice) -> None:
         namespace, name, uid = notice.pod
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = timestamp()
         event = {
             "metadata": {"name": f"{name[:200].rstrip('.-')}.{secrets.token_hex(8)}", "namespace": namespace},
             "involvedObject": {

@@ -7,10 +7,11 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ..booking.ledger import Ledger
+from .access import Access
 from .backend import Backend
 from .extender import Extender
 from .metrics import Metrics
-from .rest import Access, add_rest
+from .rest import add_rest
 from .verbs import add_verbs
 
 

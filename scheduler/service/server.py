@@ -27,10 +27,10 @@ from ..kube.api import Api
 from ..kube.lease import Lease
 from ..kube.watch import Watcher
 from ..placement.settings import Settings
+from .access import Access
 from .accuracy import Accuracy
 from .backend import Backend, KubeBackend, MemoryBackend
 from .metrics import Metrics
-from .rest import Access
 from .routes import create_app
 from .shadow import Shadow
 from .upkeep import start_upkeep

@@ -9,15 +9,21 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request, Response
 
 from rlsched.profiler.errors import InputError
+from rlsched.profiler.files.documents import Json
 from rlsched.profiler.files.schema import Schema
 
-from .bodies import BODY, decode, read_body, takes
+from .bodies import BODY, EXAMPLE_POD, Refusal, decode, read_body, takes
 from .extender import Extender
 from .messages import BindingArgs, ExtenderArgs, PreemptionArgs
 from .metrics import Metrics
 
 MAX_EXTENDER_BYTES = 256 * 2**20  # without `nodeCacheCapable`, a request holds every node whole
 _BIND_THREADS = 48
+_EXAMPLES: dict[type[Schema], Json] = {
+    ExtenderArgs: {"Pod": EXAMPLE_POD, "NodeNames": ["node-1"]},
+    PreemptionArgs: {"Pod": EXAMPLE_POD, "NodeNameToMetaVictims": {"node-1": {"Pods": [{"UID": "1"}]}}},
+    BindingArgs: {"PodName": "sac-0", "PodNamespace": "default", "PodUID": "", "Node": "node-1"},
+}
 _log = logging.getLogger(__name__)
 Message = TypeVar("Message", bound=Schema)
 
@@ -48,8 +54,11 @@ def add_verbs(app: FastAPI, extender: Extender, metrics: Metrics) -> None:
                 body = await read_body(request, MAX_EXTENDER_BYTES)
                 return await to_thread.run_sync(respond, body, limiter=limiter) if limiter else respond(body)
 
-        extra = takes({"type": "object"})
-        app.post(f"/extender/{verb}", name=verb, tags=["extender"], openapi_extra=extra)(handle)
+        extra = takes({"type": "object"}, _EXAMPLES[message])
+        refusals: dict[int | str, Json] = {400: {"description": "Malformed"}, 413: {"model": Refusal}}
+        app.post(f"/extender/{verb}", name=verb, tags=["extender"], responses=refusals, openapi_extra=extra)(
+            handle
+        )
 
     # These come one at a time and wait for no API call, so a thread would only add its cost.
     add("filter", ExtenderArgs, extender.filter)

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import read_bytes
-from rlsched.profiler.files.text import decode_text
+from rlsched.profiler.files.disk import name_of, read_bytes
+from rlsched.profiler.files.text import SEPARATORS, decode_text
 
 from ..objects.quantity import in_scheduler_units, parse_quantity
 from ..placement.cluster import Cluster
@@ -34,10 +35,13 @@ class Arrival:
 
 
 def read_trace(path: Path, cluster: Cluster) -> list[Arrival]:
-    source = "standard input" if str(path) == "-" else str(path)
+    source = name_of(path)
     gpu_resource = next((node.gpus.resource for node in cluster.nodes.values() if node.gpus), GPU)
     arrivals: list[Arrival] = []
-    for line, cells, separator in _rows(decode_text(read_bytes(path), source), source):
+    rows = list(islice(_rows(decode_text(read_bytes(path), source), source), MAX_JOBS + 1))
+    if len(rows) > MAX_JOBS:
+        raise InputError(f"{source}: holds more than the limit of {MAX_JOBS:,} jobs")
+    for line, cells, separator in rows:
         try:
             arrivals.append(arrival := _arrival(cells, str(line), gpu_resource, separator))
             if arrival.pod.profile and not cluster.profile_of(arrival.pod):
@@ -45,8 +49,6 @@ def read_trace(path: Path, cluster: Cluster) -> list[Arrival]:
                 raise ValueError(f"profile: no usable JobProfile {name} is in the cluster file or a corpus")
         except ValueError as error:
             raise InputError(f"{source}: line {line}: {error}") from None
-        if len(arrivals) > MAX_JOBS:
-            raise InputError(f"{source}: holds more than the limit of {MAX_JOBS:,} jobs")
     if not arrivals:
         raise InputError(f"{source}: holds no job")
     return arrivals
@@ -71,7 +73,7 @@ def _rows(text: str, source: str) -> Iterator[tuple[int, dict[str, str], str]]:
 def _header(lines: Iterator[str], source: str) -> tuple[int, str, list[str]]:
     """Its line, separator and names. A title may stand above it."""
     for number, line in zip(range(1, _HEADER_WITHIN + 1), lines, strict=False):
-        for separator in ",;\t|":
+        for separator in SEPARATORS:
             names = [name.strip().strip('"').lower() for name in line.rstrip().split(separator)]
             if len({*names} & {*_REQUIRED}) > 1:
                 while not names[-1]:

@@ -11,7 +11,7 @@ from itertools import count, islice
 from pathlib import Path
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import naming_failures, read_bytes
+from rlsched.profiler.files.disk import name_of, naming_failures, read_bytes
 from rlsched.profiler.files.documents import Document, parse_documents, read_documents
 from rlsched.profiler.job_profile import JobProfile
 from rlsched.profiler.jobs.job import Command
@@ -19,7 +19,7 @@ from rlsched.profiler.logs.output import compile_steps_regex
 
 from ..objects.commands import command_of
 from ..objects.pods import to_pod
-from ..objects.workloads import MAX_PODS, Workload, passed_over, read_workloads
+from ..objects.workloads import MAX_PODS, Workload, read_workloads
 from ..placement.values import Named, Pod
 from .lines import is_manifest, read_lines
 
@@ -53,15 +53,13 @@ def read_sweep(paths: Sequence[Path], steps_regex: str | None) -> Sweep:
     for path in paths:
         with naming_failures(path, "read"):
             is_folder = path.is_dir()
-        source = "standard input" if str(path) == "-" else str(path)
+        source = name_of(path)
         if is_folder:
             documents += read_documents([path])
         elif is_manifest(data := read_bytes(path), source):
             documents += parse_documents(data, source)
         else:
             lines += islice(read_lines(data, source, steps_regex), MAX_PODS + 1)
-    for warning in passed_over(documents):
-        warnings.warn(warning, stacklevel=2)
     entries = [e for each in read_workloads(documents, to_completion=True) for e in _pods(each, steps_regex)]
     entries += _lines(lines, {entry.pod.name for entry in entries})
     if not 0 < len(entries) <= MAX_PODS:
@@ -75,9 +73,8 @@ def _pods(workload: Workload, steps_regex: str | None) -> Iterator[Entry]:
     spec, job, template = workload.template.spec, workload.job, to_pod(workload.template)
     if template.problem:
         raise InputError(workload.where + template.problem)
-    others = len(spec.containers) + len(spec.init_containers) - 1
-    for note in (*template.notes, *["only its first container is run"] * bool(others)):
-        warnings.warn(f"{workload.where.rstrip('.: ')}: {note}", stacklevel=2)
+    if spec.containers[1:] or spec.init_containers:
+        warnings.warn(f"{workload.where.rstrip('.: ')}: only its first container is run", stacklevel=2)
     deadlines_s = spec.active_deadline_seconds, job.active_deadline_seconds if job else None
     at_once = job.parallelism if job else MAX_PODS
     for index, name in enumerate(workload.pod_names):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import naming_failures, read_bytes, write_whole
+from rlsched.profiler.files.disk import lock, naming_failures, read_bytes, write_whole
 from rlsched.profiler.files.schema import Amount, Schema
 from rlsched.profiler.job_profile import JobProfile, read_profiles
 
@@ -86,15 +86,10 @@ def _only_warning() -> Iterator[None]:
 
 @contextmanager
 def open_folder(path: Path) -> Iterator[Folder]:
-    import fcntl  # absent on Windows, where this package must still load
-
     with naming_failures(path, "written"):
         for part in ("logs", "finished", "profiles"):
             (path / part).mkdir(parents=True, exist_ok=True)
-        lock = (path / ".lock").open("ab")
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{path}: another `rlsched run` is using it: give this one a --folder") from None
+        file = (path / ".lock").open("ab")
+    with file:
+        lock(file, f"{path}: another `rlsched run` is using it: give this one a --folder")
         yield Folder(path)

@@ -7,16 +7,17 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 from rlsched.predictor.model import Model, ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler.errors import InputError
+from rlsched.profiler.figures import timestamp
 from rlsched.profiler.job_profile import profile_named
 from rlsched.profiler.jobs.gauge import Gauge
 from rlsched.profiler.jobs.job import Job, describe_exit
 from rlsched.profiler.measuring.in_company import Scout
+from rlsched.profiler.system.machine import require_linux
 
 from ..placement.cluster import DEFAULT_FLOOR
 from ..placement.settings import Settings
@@ -32,7 +33,6 @@ _TICK_S = 0.1
 _SCOUT_LOOK_S, _LOOK_S = 0.5, 2.0
 _STARTING_S = 1.0  # at a stretch, after which those that run are looked after
 _RECONSIDER_S = 10.0  # even if nothing is known to have changed
-_STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 OnTick = Callable[[Sequence[Task], float], None]  # is given all jobs, and the time, at each tick
 
@@ -48,6 +48,7 @@ def run_sweep(
     on_tick: OnTick,
 ) -> tuple[list[Task], int | None]:
     """The jobs, and the signal that stopped the sweep, if any did."""
+    require_linux()
     if not hang_timeout_s >= 1:
         raise InputError(f"the hang timeout must be at least 1 second, not {hang_timeout_s:g}")
     workstation = Workstation.here()
@@ -239,7 +240,7 @@ class _Runner:
         kind.has_finished, kind.alone_s = True, gauge.alone_s
         record = Record(
             pod=passage.name,
-            finished_at=datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            finished_at=timestamp(),
             duration_s=round(job.now_s(), 3),
             alone_s=round(gauge.alone_s, 3),
             steps=job.counter.steps and min(1e18, job.counter.steps),
@@ -267,7 +268,8 @@ def _conclude(task: Task) -> None:
 def _noting_signals() -> Iterator[list[int]]:
     """They are only noted, so that none falls between a job's end and its record."""
     caught: list[int] = []
-    heeded = [each for each in _STOPPING if signal.getsignal(each) != signal.SIG_IGN]  # as under nohup
+    stopping = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    heeded = [each for each in stopping if signal.getsignal(each) != signal.SIG_IGN]  # as under nohup
     earlier = {each: signal.signal(each, lambda number, _: caught.append(number)) for each in heeded}
     try:
         yield caught

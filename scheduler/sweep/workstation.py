@@ -10,7 +10,7 @@ from typing import Self
 import psutil
 
 from rlsched.profiler.system.cgroup_counters import cgroup_folders, limit_bytes, limit_cores
-from rlsched.profiler.system.gpu import read_devices
+from rlsched.profiler.system.gpu import read_devices, visible_to_cuda
 from rlsched.profiler.system.machine import usable_cpus
 
 from ..placement.values import GPU, Gpus, Node
@@ -45,9 +45,7 @@ class Workstation:
         }
         devices, gpus = read_devices(), None
         if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-            devices = {
-                i: each for i, each in devices.items() if str(i) in visible.replace(" ", "").split(",")
-            }
+            devices = visible_to_cuda(devices, visible)
         if devices:
             smallest = min(devices.values(), key=lambda device: device.free_bytes)
             gpus = Gpus(GPU, len(devices), _GPU_SHARERS, smallest.free_bytes, smallest.model, False)

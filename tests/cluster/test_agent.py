@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from rlsched.predictor import train
-from rlsched.predictor.measured.corpus import DEFAULT_CORPUS
+from rlsched.predictor.measured.corpus_file import DEFAULT_CORPUS
 from rlsched.predictor.measured.observations import MAX_LOG_BYTES
 from rlsched.profiler import profile
 from rlsched.scheduler.objects.models import to_object

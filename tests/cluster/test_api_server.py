@@ -1,17 +1,24 @@
 """The CRD, and reading a cluster, against a real API server."""
 
 import json
+import os
+import subprocess
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.scheduler import place
 from rlsched.scheduler.booking.intakes import Nodes
 from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.kube import api
+from rlsched.scheduler.kube.kubeconfig import Context
 from rlsched.scheduler.kube.watch import Watcher
 from tests.support.objects import node, pod, profile, profiles, shipped_corpus, write
-from tests.support.processes import ROOT, eventually, rlsched
+from tests.support.processes import ROOT, eventually, free_port, rlsched
 
 
 def test_every_shipped_profile_is_stored_whole(cluster):
@@ -88,3 +95,71 @@ def test_a_cluster_without_the_crd_has_no_profiles(cluster, tmp_path):
     assert done.returncode == 0
     assert "no JobProfile is read: its CRD is not installed" in done.stderr
     assert "default/busy was not found" in done.stdout
+
+
+def test_kubeconfigs_merge_as_kubectl_merges_them(cluster, tmp_path, monkeypatch):
+    first = cluster.write_kubeconfig("first", cluster.token, "team")
+    first.write_text(
+        first.read_text().replace(f"{cluster.folder}/", ""), encoding="utf-16"
+    )  # a relative path
+    other = {"current-context": "other", "contexts": [{"name": "other", "context": {"cluster": "test"}}]}
+    files = [write(tmp_path / "empty"), tmp_path / "absent", first, write(tmp_path / "other", other)]
+    monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, files)))
+    monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.delenv("no_proxy", raising=False)
+    cluster.create(node("a"))
+    kubectl = [cluster.programs["kubectl"], "create", "--dry-run=client", "-o", "json", "-f", "-"]
+    made = subprocess.run(
+        [*kubectl, "--cache-dir", tmp_path],
+        input=json.dumps(pod("p")).encode(),
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    assert json.loads(made.stdout)["metadata"]["namespace"] == "team"
+    (placement,) = place(pod("p", "busy"), profile("busy"))
+    assert (placement.namespace, placement.node, placement.basis) == ("team", "a", "measured")
+
+
+def whoami(connected):
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    return connected.call("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)["status"][
+        "userInfo"
+    ]
+
+
+def test_impersonation_is_heeded(cluster):
+    user = {"as": "limited", "as-groups": ["a", "b"]}
+    found = whoami(api.Api.connect(cluster.write_kubeconfig("as", cluster.token, **user)))
+    assert (found["username"], found["groups"][:2]) == ("limited", ["a", "b"])
+
+
+def test_a_token_that_is_replaced_is_read_again(cluster, tmp_path):
+    (file := tmp_path / "token").write_text("revoked\n")
+    connected = api.Api.connect(cluster.write_kubeconfig("file", None, tokenFile=str(file)))
+    file.write_text(f"{cluster.token}\n")
+    assert whoami(connected)["username"] == "admin"
+
+
+def test_a_server_that_asks_for_patience_gets_it_and_is_not_listed_again(tmp_path):
+    """A real one says 429 only under a load that we cannot make."""
+    asked = []
+
+    class Busy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(("watch" in self.path, time.monotonic()))
+            self.send_response(200 if len(asked) == 2 else 429)
+            self.send_header("Retry-After", "1" if len(asked) == 1 else "100")
+            self.end_headers()
+            self.wfile.write(b'{"metadata": {"resourceVersion": "1"}, "items": []}')
+            if len(asked) == 5:
+                stop.set()
+
+    with HTTPServer(("127.0.0.1", 0), Busy) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        context = Context({"server": f"http://127.0.0.1:{server.server_port}"}, {}, "default")
+        connected, stop = api.Api.connect(write(tmp_path / "k", context.as_kubeconfig())), threading.Event()
+        Watcher(connected, Nodes(Ledger(Guarded(ModelPredictor())))).run(stop)
+        server.shutdown()
+    assert [is_watch for is_watch, _ in asked] == [False, False, True, True, True]
+    assert asked[1][1] - asked[0][1] >= 1

@@ -125,6 +125,21 @@ def test_a_job_is_profiled_in_its_own_image_and_a_failure_does_not_stop_the_next
         assert body["spec"]["containers"][0]["resources"] == {"requests": {"cpu": "1"}}
 
 
+@pytest.mark.long
+def test_a_limit_stays_where_the_namespace_would_put_a_lower_one_in_its_place(cluster, image, tmp_path):
+    limits = {"limits": [{"type": "Container", "default": {"cpu": "500m"}}]}
+    cluster.create({"kind": "LimitRange", "metadata": {"name": "usual"}, "spec": limits})
+    body = job("p", "x")
+    body["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "100m"}
+    try:
+        with kubelet(cluster, image, tmp_path) as seen:
+            done = profile_files(cluster, "-f", write(tmp_path / "p.yaml", body))
+    finally:
+        cluster.delete("LimitRange")
+    assert [each["spec"]["containers"][0]["resources"]["limits"] for each in seen.values()] == [{"cpu": "1"}]
+    assert "p keeps its CPU limit of 1" in done.stderr
+
+
 def test_a_gang_runs_whole_and_each_role_is_profiled_once(cluster, image, tmp_path):
     members = [in_gang(job(f"p{i}"), "ppo", 3, role) for i, role in enumerate(["learner", "actor", "actor"])]
     with kubelet(cluster, image, tmp_path) as seen:

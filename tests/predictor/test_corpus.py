@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, extend_corpus, read_corpus
+from rlsched.predictor.measured.corpus_file import DEFAULT_CORPUS, extend_corpus, read_corpus
 from rlsched.predictor.measured.plan import plan_groups
 from rlsched.profiler import InputError
 from tests.support.objects import pod, shipped_corpus, write

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from rlsched.predictor import Model, evaluate, predict, train
 from rlsched.predictor.learning.dataset import learnable
 from rlsched.predictor.measured.calibration import calibrate
-from rlsched.predictor.measured.corpus import JobRecord, Member, extend_corpus
+from rlsched.predictor.measured.corpus import JobRecord, Member
+from rlsched.predictor.measured.corpus_file import extend_corpus
 from rlsched.predictor.measured.runs import gpu_rows, read_runs
 from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.gpu import shipped_gpu_model

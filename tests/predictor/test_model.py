@@ -1,12 +1,11 @@
-import json
-
 import pytest
 import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlsched.predictor import Model, predict
-from rlsched.predictor.model import DEFAULT_MODEL, ModelPredictor
+from rlsched.predictor.model import DEFAULT_MODEL, ModelPredictor, decode_model
+from rlsched.predictor.model_file import Versioned, encode
 from rlsched.predictor.sharing.mix import Mix, Tenant, Traits
 from rlsched.profiler import InputError, JobProfile
 from tests.support.objects import profile, shipped_corpus
@@ -154,7 +153,14 @@ def test_a_cut_off_model_is_refused(tmp_path, keep):
 
 def test_a_model_is_xgboosts_own_format_and_a_newer_one_is_refused(tmp_path):
     booster = xgboost.Booster(model_file=DEFAULT_MODEL)
-    booster.set_attr(rlsched=json.dumps(json.loads(booster.attr("rlsched")) | {"version": 2}))
-    booster.save_model(tmp_path / "m.ubj")
+    (tmp_path / "m.ubj").write_bytes(encode(booster, Versioned.model_construct(version=2, features=())))
     with pytest.raises(InputError, match="model format 2 needs a newer rlsched"):
         Model.load(tmp_path / "m.ubj")
+
+
+@given(st.integers(0, DEFAULT_MODEL.stat().st_size - 1), st.integers(0, 7))
+def test_a_model_with_one_bit_changed_is_refused(place, bit):
+    data = bytearray(DEFAULT_MODEL.read_bytes())
+    data[place] ^= 1 << bit
+    with pytest.raises(InputError, match="a damaged one"):
+        decode_model(bytes(data), "m")

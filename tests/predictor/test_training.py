@@ -6,7 +6,7 @@ import pytest
 from rlsched.predictor import Model, evaluate, predict, train
 from rlsched.predictor.learning.dataset import Dataset, splits
 from rlsched.predictor.learning.evaluation import estimate_left_out, noise_floor
-from rlsched.predictor.measured.corpus import DEFAULT_CORPUS
+from rlsched.predictor.measured.corpus_file import DEFAULT_CORPUS
 from rlsched.predictor.measured.runs import cpu_runs, read_runs
 from rlsched.predictor.model import ModelPredictor
 from rlsched.profiler import InputError

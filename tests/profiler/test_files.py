@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 import yaml
@@ -7,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsched.profiler import InputError, JobProfile, read_profiles
-from rlsched.profiler.files.disk import write_whole
 from rlsched.profiler.files.documents import parse_documents
+from rlsched.profiler.files.parsing import parse_values
+from rlsched.profiler.files.yaml_dialect import to_yaml
 from tests.support.objects import profile, write
 from tests.support.processes import ROOT
 
@@ -51,6 +51,8 @@ BOMB = "kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 
         ("a: " + "[" * 101 + "]" * 101, "nested deeper than the limit of 100"),
         (BOMB, "aliases expand"),
         ("&self [*self]", "aliases expand"),
+        ("kind: Pod\nmetadata: {name: {{ .Release.Name }}}", "line 2: .* template"),
+        ("kind: Pod\nspec: *nowhere", "line 2: .* no anchor is named nowhere"),
     ],
     ids=[
         "syntax",
@@ -62,6 +64,8 @@ BOMB = "kind: Pod\na0: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 
         "nesting",
         "alias bomb",
         "alias loop",
+        "a template",
+        "no anchor",
     ],
 )
 def test_a_broken_file_is_refused_with_its_cause(text, cause):
@@ -75,19 +79,6 @@ def test_any_bytes_give_objects_or_an_input_error(data):
         assert all(document.kind for document in parse_documents(data, "f"))
     except InputError as error:
         assert str(error).startswith("f: ")  # noqa: PT017
-
-
-def test_a_full_disk_leaves_the_earlier_file_whole(tmp_path, monkeypatch):
-    path = tmp_path / "p.yaml"
-    path.write_text("earlier")
-
-    def full(_):
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(InputError, match="No space left"):
-        write_whole(path, b"later")
-    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("p.yaml", "earlier")]
 
 
 @pytest.mark.parametrize("name", ["p.yaml", "p.json"])
@@ -146,8 +137,33 @@ def test_a_name_that_kubernetes_would_not_read_as_text_is_saved_in_quotes(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("kind", "meant"), [("Jobprofile", "JobProfile"), ("node", "Node"), ("list", "List")]
+    ("kind", "meant"), [("Jobprofile", "JobProfile"), ("node", "Node"), ("list", "List"), ("Pod.", "Pod")]
 )
 def test_a_kind_in_the_wrong_case_is_refused_and_not_passed_over(kind, meant):
     with pytest.raises(InputError, match=f"kind: should be written {meant}"):
         parse_documents(f"kind: {kind}".encode(), "f")
+
+
+def test_arguments_stay_as_they_were_typed():
+    text = b"kind: Pod\nn: &n 1.10\nargs: [1.10, 007, 12:30, no, 3e-4, 1_000, *n]\nat: 12:30"
+    (document,) = parse_documents(text, "f")
+    assert document.body["args"] == ["1.10", "007", "12:30", "no", "3e-4", "1_000", "1.10"]
+    assert (document.body["n"], document.body["at"]) == (1.1, "12:30")
+
+
+SCALARS = st.none() | st.booleans() | st.integers(-(10**30), 10**30) | st.floats(allow_nan=False) | st.text()
+TREES = st.recursive(
+    SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=12
+)
+
+
+@given(TREES, st.booleans())
+def test_what_was_written_is_read_back_with_its_aliases(tree, as_json):
+    body = {"first": (shared := [tree]), "again": shared}
+    text = json.dumps(body) if as_json else to_yaml(body)
+    assert parse_values(text.encode(), "f") == [body]
+
+
+def test_merge_keys_yield_to_earlier_ones_and_to_the_mappings_own():
+    text = "a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {z: 3, <<: [*a, *b], x: 3, '<<': 4}"
+    assert parse_values(text.encode(), "f")[0]["c"] == {"x": 3, "y": 1, "z": 3, "<<": 4}

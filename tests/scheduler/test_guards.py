@@ -7,19 +7,11 @@ import sys
 
 import httpx
 import pytest
-from fastapi.testclient import TestClient
 
 from rlsched.predictor.model import ModelPredictor
-from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler import InputError
-from rlsched.profiler.files.documents import as_documents
 from rlsched.scheduler import place
-from rlsched.scheduler.booking.intakes import load_documents
-from rlsched.scheduler.booking.ledger import Ledger
-from rlsched.scheduler.service.backend import MemoryBackend
-from rlsched.scheduler.service.metrics import Metrics
-from rlsched.scheduler.service.rest import Access
-from rlsched.scheduler.service.routes import create_app
+from rlsched.scheduler.service.access import Access
 from tests.support.objects import node, pod, profiles, write
 from tests.support.processes import (
     RLSCHED,
@@ -31,21 +23,16 @@ from tests.support.processes import (
     running,
     self_signed,
 )
+from tests.support.service import client_of
 
 TOKEN = "0123456789abcdef"
 CLUSTER = [*profiles(), node("a"), pod("resident", "busy", on="a")]
 
 
-def client_of(model, access):
-    ledger, backend = Ledger(Guarded(model)), MemoryBackend()
-    load_documents(ledger, list(as_documents(CLUSTER, "test")))
-    return TestClient(create_app(ledger, backend, Metrics(ledger, backend), verbs=True, rest=access))
-
-
 @pytest.mark.parametrize("route", ["placements", "predictions"])
 def test_rest_takes_only_the_token_that_its_file_holds_now(tmp_path, route):
     file = tmp_path / "token"
-    client = client_of(ModelPredictor(), Access(on_loopback=False, token_file=file))
+    client = client_of(CLUSTER, access=Access(on_loopback=False, token_file=file))
 
     def status(header):
         return client.post(f"/v1/{route}", json={}, headers={"Authorization": header.encode()}).status_code
@@ -116,7 +103,7 @@ def test_the_service_does_not_start_with_a_broken_guard(tmp_path, flags, cause):
 
 def test_while_the_model_throws_the_prior_places_pods_and_says_so(monkeypatch):
     model = ModelPredictor()
-    client = client_of(model, Access())
+    client = client_of(CLUSTER, model=model)
 
     def reasons():
         return " ".join(

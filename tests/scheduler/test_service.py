@@ -8,19 +8,11 @@ from dataclasses import asdict
 
 import pytest
 import yaml
-from fastapi.testclient import TestClient
 
-from rlsched.predictor.model import ModelPredictor
-from rlsched.predictor.sharing.fallback import Guarded
-from rlsched.profiler.files.documents import as_documents
 from rlsched.scheduler import place
-from rlsched.scheduler.booking.intakes import load_documents
-from rlsched.scheduler.booking.ledger import Ledger
 from rlsched.scheduler.service.backend import MemoryBackend
-from rlsched.scheduler.service.metrics import Metrics
-from rlsched.scheduler.service.rest import MAX_REST_BYTES, Access
-from rlsched.scheduler.service.routes import create_app
 from tests.support.objects import node, pod, profile, profiles, workload
+from tests.support.service import client_of
 
 NODES = [node("busy"), node("calm"), node("tainted", taints=[{"key": "k", "effect": "NoSchedule"}])]
 CLUSTER = [*profiles(), *NODES, pod("x", "busy", on="busy"), pod("y", "waiting", on="calm")]
@@ -34,11 +26,7 @@ def backend():
 
 @pytest.fixture
 def client(backend):
-    ledger = Ledger(Guarded(ModelPredictor()))
-    load_documents(ledger, list(as_documents(CLUSTER, "test")))
-    with TestClient(
-        create_app(ledger, backend, Metrics(ledger, backend), verbs=True, rest=Access())
-    ) as client:
+    with client_of(CLUSTER, backend=backend) as client:
         yield client
 
 
@@ -167,14 +155,6 @@ def test_bad_rest_input_is_refused_with_its_cause(client, route, body, cause):
     answer = client.post(f"/v1/{route}", json=body)
     assert answer.status_code == 422
     assert cause in answer.json()["detail"]
-
-
-def test_a_body_is_read_up_to_the_limit(client):
-    body = json.dumps(pod("p")).ljust(MAX_REST_BYTES)
-    assert [client.post("/v1/placements", content=text).status_code for text in (body, body + " ")] == [
-        200,
-        413,
-    ]
 
 
 def test_the_openapi_document_covers_every_route_and_its_references_resolve(client):

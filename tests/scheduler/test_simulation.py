@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlsched.predictor.measured.corpus import DEFAULT_CORPUS
+from rlsched.predictor.measured.corpus_file import DEFAULT_CORPUS
 from rlsched.predictor.measured.runs import MeasuredPair
 from rlsched.predictor.sharing.fallback import Prior
 from rlsched.predictor.sharing.gpu import Pair, Sharer
@@ -19,7 +19,7 @@ from rlsched.scheduler.placement.cluster import Cluster
 from rlsched.scheduler.placement.values import GPU, KnownProfile, Pod
 from rlsched.scheduler.simulation.measured import MeasuredSpeeds
 from rlsched.scheduler.simulation.study import POLICIES, replay_under
-from rlsched.scheduler.simulation.trace import MAX_JOBS, Arrival, read_trace
+from rlsched.scheduler.simulation.trace import Arrival, read_trace
 from tests.support.objects import gpu_node, node, pod, profiles, shipped_corpus, write
 from tests.support.processes import ROOT, rlsched
 
@@ -208,14 +208,6 @@ def test_a_point_may_mark_thousands_only_where_semicolons_separate(tmp_path):
     assert trace_in(tmp_path, text) == [("a", 0, 1.2, {})]
     with pytest.raises(InputError, match=r"line 2: .*thousands or decimals"):
         trace_in(tmp_path, text.replace(",", ";"))
-
-
-def test_a_trace_is_refused_past_its_limit(tmp_path, monkeypatch):
-    assert MAX_JOBS >= 100_000
-    monkeypatch.setattr("rlsched.scheduler.simulation.trace.MAX_JOBS", 2)
-    assert len(trace_in(tmp_path, CLEAN)) == 2
-    with pytest.raises(InputError, match="limit of 2 jobs"):
-        trace_in(tmp_path, CLEAN + "c,1,1,,,\n")
 
 
 def simulate(tmp_path, jobs, *flags, residents=()):

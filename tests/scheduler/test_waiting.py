@@ -234,6 +234,13 @@ def test_a_node_that_is_being_cleared_for_a_pod_takes_none_of_lower_priority(wor
     assert world.filter(world.add("low", 1)) == ["b"]
 
 
+def test_a_pod_that_is_nominated_while_its_volumes_bind_closes_no_node(world):
+    urgent = world.add("urgent", 1, priority=5)
+    (node,) = world.filter(urgent)
+    world.ledger.set_pod(urgent.identity, replace(urgent, nominated_node=node))
+    assert world.filter(world.add("low", 1), [node]) == [node]
+
+
 def test_a_gang_preempts_only_where_that_makes_it_whole_and_other_gangs_are_spared(world):
     world.add("x", 4, node_name="a"), world.add("y", 4, node_name="b", gang_name="theirs", gang_size=1)
     victims = {"a": ["x"], "b": ["y"]}

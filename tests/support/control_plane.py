@@ -14,7 +14,14 @@ import pytest
 from .processes import ROOT, eventually, free_port, running
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kubectl", "helm", "prometheus")
-PACKAGES = ("etcd", "kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm", "prometheus")
+VERSION = os.environ.get("RLSCHED_KUBERNETES", "")  # such as 1.30, in place of PATH's or the usual one
+PACKAGES = (
+    "etcd",
+    f"kubernetes-server={VERSION or 1.34}",
+    f"kubernetes-client={VERSION or 1.34}",
+    "kubernetes-helm",
+    "prometheus",
+)
 _PLURALS = {
     "Node": "/api/v1/nodes",
     "Pod": "/api/v1/namespaces/default/pods",
@@ -27,15 +34,17 @@ _PLURALS = {
     "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",
     "ValidatingWebhookConfiguration": "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations",
     "Event": "/api/v1/namespaces/default/events",
+    "RuntimeClass": "/apis/node.k8s.io/v1/runtimeclasses",
+    "LimitRange": "/api/v1/namespaces/default/limitranges",
     "PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses",
 }
 
 
-def find_programs(prefix=ROOT / ".cluster"):
+def find_programs(prefix=ROOT / f".cluster{VERSION}"):
     """From PATH, or installed from conda-forge into the checkout."""
 
     def found():
-        path = os.pathsep.join([os.environ["PATH"], str(prefix / "bin")])
+        path = os.pathsep.join([*[os.environ["PATH"]] * (not VERSION), str(prefix / "bin")])
         programs = {name: shutil.which(name, path=path) for name in PROGRAMS}
         return programs if all(programs.values()) else None
 
@@ -58,7 +67,7 @@ class ControlPlane:
         self._etcd_url = f"http://127.0.0.1:{free_port()}"
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
-        token = secrets.token_hex(16)
+        self.token = token = secrets.token_hex(16)
         (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\nno-rights,nobody,2\n")
         subprocess.run(
             ["openssl", "genrsa", "-out", folder / "sa.key", "2048"], check=True, capture_output=True
@@ -122,7 +131,7 @@ class ControlPlane:
         self._start_apiserver()
         self._wait_until_ready()
 
-    def write_kubeconfig(self, name, token):
+    def write_kubeconfig(self, name, token, namespace=None, **user):
         cluster = {"server": self.url, "certificate-authority": str(self.folder / "certs" / "apiserver.crt")}
         path = self.folder / f"{name}.kubeconfig"
         config = {
@@ -130,8 +139,10 @@ class ControlPlane:
             "kind": "Config",
             "current-context": "test",
             "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": "test", "user": {"token": token}}],
-            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "users": [{"name": "test", "user": {"token": token} | user}],
+            "contexts": [
+                {"name": "test", "context": {"cluster": "test", "user": "test", "namespace": namespace}}
+            ],
         }
         path.write_text(json.dumps(config))
         return path

@@ -13,7 +13,7 @@ def install_gpu(monkeypatch, tag, total_gib=16, hides_pids=False, utilisation=60
     def processes(_):
         return [SimpleNamespace(pid=process.pid, usedGpuMemory=2**30) for process in tagged(tag)]
 
-    def memory(_):
+    def memory(*_):
         used = len(tagged(tag)) * 2**30
         return SimpleNamespace(free=total_gib * 2**30 - used, used=used)
 
@@ -23,6 +23,8 @@ def install_gpu(monkeypatch, tag, total_gib=16, hides_pids=False, utilisation=60
         "nvmlDeviceGetCount": lambda: 1,
         "nvmlDeviceGetHandleByIndex": lambda index: index,
         "nvmlDeviceGetName": lambda _: MODEL,
+        "nvmlDeviceGetUUID": lambda _: "GPU-8932f937-d72c",
+        "nvmlDeviceGetGraphicsRunningProcesses": lambda _: [],
         "nvmlDeviceGetMemoryInfo": memory,
         "nvmlDeviceGetUtilizationRates": lambda _: SimpleNamespace(gpu=utilisation),
         "nvmlDeviceGetProcessUtilization": lambda *_: [

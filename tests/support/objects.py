@@ -5,7 +5,7 @@ from functools import cache
 
 import yaml
 
-from rlsched.predictor.measured.corpus import DEFAULT_CORPUS, read_corpus
+from rlsched.predictor.measured.corpus_file import DEFAULT_CORPUS, read_corpus
 
 _JOBS = {
     "spinning": "sac-hopper-2t",

@@ -1,0 +1,228 @@
+"""The parsers that we wrote, each as a function of bytes that may only succeed or refuse.
+
+python -m tests.fuzz.targets TARGET [libFuzzer's flags, such as -max_total_time=600]
+"""
+
+import copy
+import json
+import math
+import random
+import sys
+import tempfile
+import warnings
+from contextlib import nullcontext, suppress
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+
+if __name__ == "__main__":
+    import atheris
+
+with atheris.instrument_imports(include=["rlsched"]) if __name__ == "__main__" else nullcontext():
+    import numpy as np
+    import yaml
+
+    from rlsched.chain.errors import Malformed
+    from rlsched.chain.layout import flatten, unpack
+    from rlsched.predictor.measured.corpus_file import DEFAULT_CORPUS, read_corpus
+    from rlsched.profiler import InputError
+    from rlsched.profiler.files.documents import parse_documents
+    from rlsched.profiler.logs.runs import describe_jobs
+    from rlsched.scheduler import place
+    from rlsched.scheduler.kube.kubeconfig import Context, read_context
+    from rlsched.scheduler.objects.quantity import parse_quantity
+    from rlsched.scheduler.placement.cluster import Cluster
+    from rlsched.scheduler.remote.pods import Order, plan_pods, without_cpu_limit
+    from rlsched.scheduler.simulation.trace import read_trace
+    from rlsched.scheduler.sweep.entries import read_sweep
+    from tests.support import objects as make
+    from tests.support.service import client_of
+
+CAPTURED = Path(__file__).parents[1] / "profiler" / "captured"
+_FOLDER = tempfile.TemporaryDirectory(prefix="rlsched-fuzz-")
+_JUNK = [
+    *(None, True, 0, -1, 1, 2, 3, 0.5, 1e-300, 1e-9, 10**6, 1e18, 2**63, 10**400, math.inf, math.nan),
+    *("", "0", "1n", "8Ei", "1e999", "x", "\0", "\ud800", "%s", "0001-01-01T00:00:00+23:59", "999999999"),
+    *([], [None], [[]], [{}], ["x"], {}, {"": None}, {"a": {"b": 1}}),
+]
+
+
+def saved(name, data):
+    (path := Path(_FOLDER.name, name)).write_bytes(data)
+    return path
+
+
+@cache
+def _objects():
+    """Between them, they reach most of what placement reads."""
+    term = {"matchExpressions": [{"key": "n", "operator": "Gt", "values": ["1"]}]}
+    affinity = {
+        "nodeAffinity": {
+            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]
+        }
+    }
+    main = make.container(limits={"cpu": "2"}, env={"OMP_NUM_THREADS": "2"}, cpu="1") | {"command": ["x"]}
+    actor = make.pod(
+        "t", "busy", containers=[main], affinity=affinity, tolerations=[{"key": "k"}], priority=1
+    )
+    job = make.workload(
+        "StatefulSet", "j", actor, replicas=2, volumeClaimTemplates=[{"metadata": {"name": "v"}}]
+    )
+    job["spec"]["template"]["metadata"] = make.in_gang(actor, "g", 3, "actor")["metadata"]
+    learner = make.in_gang(make.gpu_pod("l", "1Gi", "busy", floor=0.1), "g", 3, "learner")
+    profile = make.profile("busy")
+    del profile["spec"]["measurement"]["warnings"]
+    profile["spec"] |= {
+        "traffic": {"rolloutBytesPerS": 1e6, "weightBytesPerS": 1e6, "pacing": "turns"},
+        "gpu": {"model": "V100", "memoryBytes": 1, "selfRetention": 0.5, "batch": 8},
+    }
+    nodes = [
+        make.gpu_node("a", replicas=2, labels={"n": "2"}),
+        make.node("b", taints=[{"key": "k", "effect": "NoSchedule"}]),
+    ]
+    load = make.node_load("a", 1, pods=[{"uid": "", "cpuCores": 0.5}])
+    return json.loads(
+        json.dumps([job, learner, profile, make.gpu_pod("r", "1Gi", "busy", on="a"), *nodes, load])
+    )
+
+
+def _places(value):
+    for key in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        yield value, key
+        yield from _places(value[key])
+
+
+def spoilt(value, data):
+    """With junk in up to three places, which the bytes choose. Changed bytes alone would seldom stay JSON."""
+    rng, value = random.Random(data), copy.deepcopy(value)
+    for holder, key in rng.sample(list(_places(value)), rng.randint(1, 3)):
+        holder[key] = copy.deepcopy(rng.choice(_JUNK))
+    return value
+
+
+def dry_run(data):
+    placements = place(*parse_and_unwrap(spoilt(_objects(), data)), cluster=[])
+    json.dumps(list(map(asdict, placements)), allow_nan=False)
+    assert not any("the model failed" in reason for each in placements for reason in each.reasons)
+
+
+def parse_and_unwrap(value):
+    return [document.body for document in parse_documents(json.dumps(value).encode(), "f")]
+
+
+def commands(data):
+    data = json.dumps(spoilt(_objects()[0], data)).encode()
+    with suppress(InputError):
+        read_sweep([saved("sweep.json", data)], None)
+    for batch in plan_pods(parse_documents(data, "f"), Order(None, None, 60, None, True), "image"):
+        json.dumps([without_cpu_limit(planned.body) for planned in batch], allow_nan=False)
+
+
+@cache
+def _client():
+    return client_of(_objects()[2:])
+
+
+def routes(data):
+    _, pod, profile, _, node, *_ = _objects()
+    pod = pod | {"metadata": {"name": "p", "annotations": {"rlsched.io/profile": "busy"}}}
+    bodies = {
+        "/extender/filter": {"Pod": pod, "NodeNames": ["a", "b"]},
+        "/extender/prioritize": {"Pod": pod, "Nodes": {"items": [node]}},
+        "/extender/preempt": {
+            "Pod": pod,
+            "NodeNameToMetaVictims": {"a": {"Pods": [{"UID": ""}], "NumPDBViolations": 0}},
+        },
+        "/v1/predictions": {"profiles": [profile, profile], "cpus": 2},
+    }
+    route = random.Random(data).choice(list(bodies))
+    answer = _client().post(route, content=json.dumps(spoilt(bodies[route], data)))
+    assert answer.status_code < 500
+    assert "internal error" not in answer.text
+    assert "Warning" not in answer.headers
+    json.dumps(answer.json(), allow_nan=False)
+
+
+def quantity(data):
+    with suppress(ValueError):
+        assert 0 <= parse_quantity(data.decode(errors="replace")) < 2**63
+
+
+def chain_message(data):
+    with suppress(Malformed):
+        unpack(bytearray(data))
+
+
+def _message():
+    layout, arrays = flatten({"a": np.ones((2, 3), "u1"), "b": {"c": 1.5}}, 10**6)
+    return bytes(layout.pack(arrays))
+
+
+def log(name):
+    return lambda data: describe_jobs(saved(name, data))
+
+
+def kubeconfig(data):
+    read_context([saved("kubeconfig", data)])
+
+
+YAML = b"kind: List\nx: &a {b: [1.5, 0x1f, ~, !!str 2]}\nitems:\n- {kind: Pod, <<: *a, args: [*a]}\n---\n"
+CONFIGS = (
+    b"A-v1: {policy: MlpPolicy, n_envs: 2, n_steps: 8, train_freq: [1, step], policy_kwargs: 'dict(net_arch=[4])'}",
+    b"x: {run: PPO, env: {grid_search: [a, b]}, config: {num_workers: 2, train_batch_size: 10, num_gpus: 1}}",
+    b"!!python/object/apply:collections.OrderedDict\n- - [policy, x]\n  - [n_timesteps, !!float 1e5]\n",
+    b'{"algo": "APPO", "num_envs_per_worker": 2, "env_frameskip": 4, "train_for_env_steps": 100}',
+    b"alg_para: {alg_name: PPO}\nenv_num: 2\nnode_config: [[a]]\nenv_para: {env_info: {name: x}}",
+)
+# Each with inputs to start from.
+TARGETS = {
+    "documents": (lambda data: parse_documents(data, "f"), [YAML, b'{"kind": "PodList", "items": [{}]} [ ]']),
+    "quantity": (quantity, [b"1.5Gi", b"1e-3"]),
+    "dry-run": (dry_run, [b"0"]),
+    "commands": (commands, [b"0"]),
+    "routes": (routes, [b"0"]),
+    "trace": (
+        lambda data: read_trace(saved("trace", data), Cluster()),
+        [b'name;arrival_s;duration_s;cpu;gpus;priority\n"a";1,5;2;500m;1;3\n'],
+    ),
+    "corpus": (
+        lambda data: read_corpus(saved("corpus", data)),
+        [b"".join(DEFAULT_CORPUS.read_bytes().splitlines(keepends=True)[:2])],
+    ),
+    "sweep": (lambda data: read_sweep([saved("sweep", data)], None), [b"a.py 'x #' \\\n b & # c\nX=1 y\n"]),
+    "config": (log("ppo.yml"), CONFIGS),
+    "csv": (log("p.csv"), [b'time/total_timesteps,time/time_elapsed\n"1,000",1\n2000,2\n3000,3.5\n']),
+    "monitor": (log("monitor.csv"), [b'#{"t_start": 1.5, "env_id": "A"}\nr,l,t\n1,2,3\n1,2,4\n1,2,5\n']),
+    "json-lines": (
+        log("result.json"),
+        [b"".join(b'{"timesteps_total":%d,"time_total_s":%d}\n' % (i, i) for i in range(4))],
+    ),
+    "output": (log("out.log"), [path.read_bytes()[-1500:] for path in sorted(CAPTURED.glob("*.log"))]),
+    "events": (log("tfevents"), [(CAPTURED / "cleanrl.tfevents").read_bytes()[:3000]]),
+    "kubeconfig": (
+        kubeconfig,
+        [
+            yaml.safe_dump(
+                Context({"server": "x"}, {"tokenFile": "t", "exec": {"command": "./x"}}, "n").as_kubeconfig()
+            ).encode()
+        ],
+    ),
+    "chain-message": (chain_message, [_message()]),
+}
+
+
+def try_on(target, data):
+    with warnings.catch_warnings(action="ignore"), suppress(InputError):
+        warnings.simplefilter("error", RuntimeWarning)
+        TARGETS[target][0](data)
+
+
+if __name__ == "__main__":
+    program, target, *flags = sys.argv
+    (seeds := Path(_FOLDER.name, "seeds")).mkdir()
+    for number, seed in enumerate(TARGETS[target][1]):
+        (seeds / str(number)).write_bytes(seed)
+    atheris.Setup(
+        [program, str(seeds), "-timeout=20", "-max_len=4096", *flags], lambda data: try_on(target, data)
+    )
+    atheris.Fuzz()

@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 PACKAGES := cli scheduler predictor profiler chain
 CALIBRATE := rlsched calibrate --steps-regex 'steps=(\d+)' --duration 30 --startup-timeout 120
 
-.PHONY: demo test test-long lint corpus model
+.PHONY: demo test test-long test-oldest test-newest lint corpus model
 
 demo: .venv/.has-dev
 	bash examples/demo.sh
@@ -14,6 +14,12 @@ test: lint
 
 test-long: .venv/.has-dev .venv/.has-corpus .venv/.has-fuzz
 	"$(BIN)/pytest" -m long
+
+test-oldest:
+	RLSCHED_KUBERNETES=1.30 PYTHON=$(PYTHON) bash tests/versions.sh oldest
+
+test-newest:
+	PYTHON=$(PYTHON) bash tests/versions.sh newest
 
 # mypy and import-linter cannot follow pyproject.toml's mapping of folders to packages, but they follow links.
 lint: .venv/.has-dev

@@ -20,7 +20,7 @@ def estimate(
         Argument(metavar="[PATH]", help="A framework's configuration file, a run's folder, or one log."),
     ] = None,
     name: ProfileName = None,
-    environment: Annotated[str | None, Option(metavar="ID", help="Only PATH's jobs in this one.")] = None,
+    environment_id: Annotated[str | None, Option(metavar="ID", help="Only PATH's jobs in this one.")] = None,
     algorithm: Annotated[
         str | None, Option(help="a2c, appo, cem, ddpg, dqn, es, impala, ppo, sac or td3.")
     ] = None,
@@ -76,13 +76,13 @@ def estimate(
     given = {key: value for key, value in options.items() if value is not None}
     check_writable(output)
     if path is None:
-        if algorithm is None or environment_kind is None or environment is not None:
+        if algorithm is None or environment_kind is None or environment_id is not None:
             raise InputError("give a configuration or a run, or else --algorithm and --environment-kind")
         deliver([estimate_profile(name_for(output, name), **given)], output)
         return
     if output.exists() and path.exists() and output.samefile(path):
         raise InputError(f"{output}: is the file to read; write the profile to another")
-    profiles = profiles_of(path, environment, name, given)
+    profiles = profiles_of(path, environment_id, name, given)
     if len(profiles) == 1:
         metadata = profiles[0].metadata.model_copy(update={"name": name_for(output, name)})
         profiles = [profiles[0].model_copy(update={"metadata": metadata})]

@@ -22,9 +22,9 @@ def profile(
     steps_regex: StepsRegex = None,
     duration: Annotated[float, Option(metavar="SECONDS", help="Counted from the first step count.")] = 60,
     startup_timeout: StartupTimeout = None,
-    restart: Annotated[
-        bool, Option(help="Start the job again, to test its thread pool or to share its GPU with a copy.")
-    ] = True,
+    no_restart: Annotated[
+        bool, Option("--no-restart", help="Never start it again to test its thread pool or share its GPU.")
+    ] = False,
     role: Annotated[
         Literal["learner", "actor"] | None,
         Option(help="Its part in a distributed job, whose traffic is measured."),
@@ -52,7 +52,7 @@ def profile(
         from rlsched.scheduler.remote.pods import Order
         from rlsched.scheduler.remote.profiling import profile_on_cluster
 
-        order = Order(name, steps_regex, duration, startup_timeout, restart)
+        order = Order(name, steps_regex, duration, startup_timeout, not no_restart)
         with progress_bar() as on_progress:
             outcome = profile_on_cluster(files, kubeconfig, image, order, on_progress)
         if len(outcome.stored) < len(outcome.profiles):  # minutes of measuring must not be lost
@@ -73,7 +73,7 @@ def profile(
     with progress_bar() as on_progress:
         if pid is None:
             job = Command(name, tuple(command or ()), steps_regex)
-            result = profile_command(job, duration, startup_timeout, restart, on_progress, role)
+            result = profile_command(job, duration, startup_timeout, not no_restart, on_progress, role)
         else:
             result = profile_process(
                 pid, name, steps_regex, log, duration, startup_timeout, on_progress, role

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 ModelFile = Annotated[Path | None, Option("--model", metavar="FILE", help="A model that `train` wrote.")]
-ClusterFile = Annotated[
-    Path | None,
+ClusterFiles = Annotated[
+    list[Path] | None,
     Option("--cluster", metavar="FILE", help="What `kubectl get nodes,pods,jobprofiles -A -o yaml` prints."),
 ]
 Kubeconfig = Annotated[

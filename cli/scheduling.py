@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from .options import AsJson, ClusterFile, Kubeconfig, ModelFile, SettingsFile, load_model
+from .options import AsJson, ClusterFiles, Kubeconfig, ModelFile, SettingsFile, load_model
 from .terminal import print_json, say
 
 
@@ -18,7 +18,7 @@ def place(
             "--filename", "-f", metavar="FILE", help="Pods, Jobs, RayJobs and their like, and JobProfiles."
         ),
     ],
-    cluster: ClusterFile = None,
+    cluster: ClusterFiles = None,
     kubeconfig: Kubeconfig = None,
     model: ModelFile = None,
     settings: SettingsFile = None,
@@ -28,7 +28,7 @@ def place(
     from rlsched import scheduler
 
     placements = scheduler.place(
-        *files, cluster=cluster, kubeconfig=kubeconfig, model=load_model(model), settings=settings
+        *files, cluster=cluster or None, kubeconfig=kubeconfig, model=load_model(model), settings=settings
     )
     placed = sum(placement.node is not None for placement in placements)
     if as_json:
@@ -43,7 +43,7 @@ def place(
 
 
 def serve(
-    cluster: ClusterFile = None,
+    cluster: ClusterFiles = None,
     kubeconfig: Kubeconfig = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, metavar="N")] = 8000,

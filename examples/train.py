@@ -24,6 +24,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, help="PyTorch's default is one for each core")
     parser.add_argument("--remote", action="store_true", help="wait for a simulator in each step")
     parser.add_argument("--log-interval", type=int, default=1, help="rollouts or episodes between reports")
+    parser.add_argument("--steps", type=int, default=10_000_000)
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
     if args.threads:
@@ -31,8 +33,8 @@ def main() -> None:
     env = gym.make(args.env)
     if args.remote:
         env = RemoteSimulator(env)
-    model = getattr(sb3, args.algorithm)("MlpPolicy", env, verbose=1, seed=0, device="cpu")
-    model.learn(10_000_000, log_interval=args.log_interval)
+    model = getattr(sb3, args.algorithm)("MlpPolicy", env, verbose=1, seed=args.seed, device="cpu")
+    model.learn(args.steps, log_interval=args.log_interval)
 
 
 if __name__ == "__main__":

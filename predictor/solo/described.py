@@ -32,13 +32,13 @@ _KINDS = {
 }
 
 
-def estimate_from_files(path: StrPath, *, environment: str | None = None) -> list[JobProfile]:
+def estimate_from_files(path: StrPath, *, environment_id: str | None = None) -> list[JobProfile]:
     """A profile for each job in a framework's configuration file, or for each run in a folder or a log.
 
     A run's speed and reward are read from its log. All else is estimated, so the basis is "estimated".
-    `environment` picks the jobs that train in that one. Nothing in the files is evaluated.
+    `environment_id` picks the jobs that train in that one. Nothing in the files is evaluated.
     """
-    return profiles_of(Path(path), environment, None, {})
+    return profiles_of(Path(path), environment_id, None, {})
 
 
 def profiles_of(

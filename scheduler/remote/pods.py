@@ -1,21 +1,24 @@
 """Turn the user's manifests into the pods that profile them."""
 
+import copy
 import json
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import orjson
+
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files.documents import Document, Json
-from rlsched.profiler.files.schema import as_name, check_name, without_nulls
+from rlsched.profiler.files.schema import Schema, as_name, check_name, without_nulls
 from rlsched.profiler.in_image.entry import MESSAGE_PATH
 from rlsched.profiler.in_image.kit import python_in
 from rlsched.profiler.logs.output import compile_steps_regex
 from rlsched.profiler.measuring.measure import check_times
 
 from ..objects.annotations import GANG, PROFILE, ROLE, STEPS_REGEX
-from ..objects.controllers import TEMPLATES
+from ..objects.controllers import TEMPLATES, WithMetadata
 from ..objects.workloads import read_workloads
 
 START_S = 1200  # for a pod to be placed, and its images pulled
@@ -38,12 +41,16 @@ class Planned(NamedTuple):
     profile_name: str | None  # None for a peer that only keeps the profiled pods company
 
 
+class _Claims(Schema):
+    volume_claim_templates: tuple[WithMetadata, ...] = ()
+
+
 def plan_pods(documents: Sequence[Document], order: Order, image: str) -> list[list[Planned]]:
     """In batches that run one after another: a job alone, or a whole gang. Each profile is taken once."""
     batches: defaultdict[object, list[Planned]] = defaultdict(list)
     named: set[tuple[str, str]] = set()
     first_names: dict[str, str] = {}
-    for index, document in enumerate(d for d in documents if d.kind in TEMPLATES):
+    for index, document in enumerate(_as_sent(d) for d in documents if d.kind in TEMPLATES):
         if document.kind not in _KINDS:
             raise InputError(
                 f"{document.where}: only its operator can start it. Run it, and inside one of its pods use"
@@ -87,7 +94,7 @@ def plan_pods(documents: Sequence[Document], order: Order, image: str) -> list[l
 
 def without_cpu_limit(pod: Json) -> Json:
     """The probes' busy processes would spend a quota. A limit that sets the thread count has to stay."""
-    pod = _copy(pod)
+    pod = copy.deepcopy(pod)
     job = pod["spec"]["containers"][0]
     for owner in (job, pod["spec"]) if "limits.cpu" not in json.dumps(job.get("env")) else ():
         resources = owner.get("resources") or {}
@@ -96,14 +103,16 @@ def without_cpu_limit(pod: Json) -> Json:
     return pod
 
 
-def _copy(body: Json) -> Json:
-    """Parts that were one by a YAML alias become two."""
-    twin: Json = json.loads(json.dumps(body))
-    return twin
+def _as_sent(document: Document) -> Document:
+    """A copy, in which parts that were one by a YAML alias are two."""
+    try:
+        return Document(orjson.loads(orjson.dumps(document.body)), document.source)
+    except TypeError as error:
+        raise InputError(f"{document.where}: cannot be sent to an API server: {error}") from None
 
 
 def _bare_pod(document: Document, namespace: str, name: str, together: bool) -> Json:
-    template = _copy(document.body if document.kind == "Pod" else document.body["spec"]["template"])
+    template = copy.deepcopy(document.body if document.kind == "Pod" else document.body["spec"]["template"])
     metadata, spec = template.get("metadata") or {}, template["spec"]
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     spec["restartPolicy"] = "Never"
@@ -129,8 +138,8 @@ def _as_its_controller_would(pod: Json, document: Document, ordinal: int, togeth
     """What StatefulSets and Indexed Jobs add to their pods. A claim becomes an empty folder."""
     owner, metadata, spec = document.body["spec"], pod["metadata"], pod["spec"]
     if document.kind == "StatefulSet":
-        claims = [claim["metadata"]["name"] for claim in owner.get("volumeClaimTemplates") or ()]
-        volumes = [volume for volume in spec.get("volumes") or () if volume["name"] not in claims]
+        claims = [each.metadata.name for each in _Claims.parse(owner, document.where).volume_claim_templates]
+        volumes = [volume for volume in spec.get("volumes") or () if volume.get("name") not in claims]
         spec["volumes"] = volumes + [{"name": claim, "emptyDir": {}} for claim in claims]
         spec["subdomain"] = owner.get("serviceName")
         metadata["labels"]["apps.kubernetes.io/pod-index"] = str(ordinal)
@@ -167,6 +176,8 @@ def _wrap(pod: Json, order: Order, settings: Json, image: str, where: str) -> No
     job["command"] = [*profiler, *job["command"]]
     job["terminationMessagePath"], job["terminationMessagePolicy"] = MESSAGE_PATH, "FallbackToLogsOnError"
     mount = {"name": "rlsched-kit", "mountPath": _KIT}
+    if not isinstance(job.get("volumeMounts") or [], list):
+        raise InputError(f"{where}spec.containers[0].volumeMounts: expected a list")
     job["volumeMounts"] = [*(job.get("volumeMounts") or ()), mount]
     spec["volumes"] = [*(spec.get("volumes") or ()), {"name": "rlsched-kit", "emptyDir": {}}]
     packer = {

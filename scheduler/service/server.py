@@ -8,6 +8,7 @@ import socket
 import ssl
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -51,7 +52,7 @@ class Listeners(NamedTuple):
 
 def serve(
     listeners: Listeners,
-    cluster: Path | None,
+    cluster: Sequence[Path] | None,
     kubeconfig: Path | None,
     *,
     model: Path | None,
@@ -77,7 +78,7 @@ def serve(
         stack.callback(stop.set)
         backend: Backend = MemoryBackend()
         if cluster:
-            load_cluster(ledger, read_documents([cluster]))
+            load_cluster(ledger, read_documents(cluster))
         elif api:
             backend = KubeBackend(api, ledger, followed)
         else:

@@ -20,6 +20,7 @@ if __name__ == "__main__":
 
 with atheris.instrument_imports(include=["rlsched"]) if __name__ == "__main__" else nullcontext():
     import numpy as np
+    import orjson
     import yaml
 
     from rlsched.chain.errors import Malformed
@@ -63,7 +64,7 @@ def _objects():
     }
     main = make.container(limits={"cpu": "2"}, env={"OMP_NUM_THREADS": "2"}, cpu="1") | {"command": ["x"]}
     actor = make.pod(
-        "t", "busy", containers=[main], affinity=affinity, tolerations=[{"key": "k"}], priority=1
+        "t", "busy", floor=0.1, containers=[main], affinity=affinity, tolerations=[{"key": "k"}], priority=1
     )
     job = make.workload(
         "StatefulSet", "j", actor, replicas=2, volumeClaimTemplates=[{"metadata": {"name": "v"}}]
@@ -82,7 +83,7 @@ def _objects():
     ]
     load = make.node_load("a", 1, pods=[{"uid": "", "cpuCores": 0.5}])
     return json.loads(
-        json.dumps([job, learner, profile, make.gpu_pod("r", "1Gi", "busy", on="a"), *nodes, load])
+        json.dumps([job, learner, profile, make.gpu_pod("r", "1Gi", "busy", on="a", floor=0.1), *nodes, load])
     )
 
 
@@ -95,19 +96,16 @@ def _places(value):
 def spoilt(value, data):
     """With junk in up to three places, which the bytes choose. Changed bytes alone would seldom stay JSON."""
     rng, value = random.Random(data), copy.deepcopy(value)
-    for holder, key in rng.sample(list(_places(value)), rng.randint(1, 3)):
+    for holder, key in rng.sample(list(_places(value)), rng.randint(1, 3) if data else 0):
         holder[key] = copy.deepcopy(rng.choice(_JUNK))
     return value
 
 
 def dry_run(data):
-    placements = place(*parse_and_unwrap(spoilt(_objects(), data)), cluster=[])
+    placements = place(saved("all.json", json.dumps(spoilt(_objects(), data)).encode()), cluster=[])
     json.dumps(list(map(asdict, placements)), allow_nan=False)
+    assert data or all(each.node for each in placements)
     assert not any("the model failed" in reason for each in placements for reason in each.reasons)
-
-
-def parse_and_unwrap(value):
-    return [document.body for document in parse_documents(json.dumps(value).encode(), "f")]
 
 
 def commands(data):
@@ -115,7 +113,7 @@ def commands(data):
     with suppress(InputError):
         read_sweep([saved("sweep.json", data)], None)
     for batch in plan_pods(parse_documents(data, "f"), Order(None, None, 60, None, True), "image"):
-        json.dumps([without_cpu_limit(planned.body) for planned in batch], allow_nan=False)
+        orjson.dumps([without_cpu_limit(planned.body) for planned in batch])
 
 
 @cache
@@ -168,7 +166,8 @@ def kubeconfig(data):
 
 YAML = b"kind: List\nx: &a {b: [1.5, 0x1f, ~, !!str 2]}\nitems:\n- {kind: Pod, <<: *a, args: [*a]}\n---\n"
 CONFIGS = (
-    b"A-v1: {policy: MlpPolicy, n_envs: 2, n_steps: 8, train_freq: [1, step], policy_kwargs: 'dict(net_arch=[4])'}",
+    b"A-v1: {policy: MlpPolicy, n_envs: 2, n_steps: 8, train_freq: [1, step],"
+    b" policy_kwargs: 'dict(net_arch=[4])'}",
     b"x: {run: PPO, env: {grid_search: [a, b]}, config: {num_workers: 2, train_batch_size: 10, num_gpus: 1}}",
     b"!!python/object/apply:collections.OrderedDict\n- - [policy, x]\n  - [n_timesteps, !!float 1e5]\n",
     b'{"algo": "APPO", "num_envs_per_worker": 2, "env_frameskip": 4, "train_for_env_steps": 100}',
@@ -178,9 +177,9 @@ CONFIGS = (
 TARGETS = {
     "documents": (lambda data: parse_documents(data, "f"), [YAML, b'{"kind": "PodList", "items": [{}]} [ ]']),
     "quantity": (quantity, [b"1.5Gi", b"1e-3"]),
-    "dry-run": (dry_run, [b"0"]),
-    "commands": (commands, [b"0"]),
-    "routes": (routes, [b"0"]),
+    "dry-run": (dry_run, [b""]),
+    "commands": (commands, [b""]),
+    "routes": (routes, [b""]),
     "trace": (
         lambda data: read_trace(saved("trace", data), Cluster()),
         [b'name;arrival_s;duration_s;cpu;gpus;priority\n"a";1,5;2;500m;1;3\n'],

@@ -246,7 +246,7 @@ Hopper-v4:
 
 def test_code_in_a_configuration_is_never_run(tmp_path):
     path = saved(tmp_path, "sac.yml", ZOO.replace("MARK", str(tmp_path / "ran")))
-    (profile,) = estimate_from_files(path, environment="Hopper-v4")
+    (profile,) = estimate_from_files(path, environment_id="Hopper-v4")
     training = profile.spec.training
     assert (training.hidden, training.updates_per_step, profile.spec.basis) == ((32, 16), 0.5, "estimated")
     assert not (tmp_path / "ran").exists()
@@ -262,8 +262,8 @@ def test_any_source_is_parsed_or_passed_over(source):
 
 def test_rl_zoos_fallbacks_are_followed(tmp_path):
     path = saved(tmp_path, "dqn.yml", ZOO)
-    assert estimate_from_files(path, environment="PongNoFrameskip-v4")[0].spec.training.buffer_size == 1000
-    assert estimate_from_files(path, environment="Acrobot-v1")[0].name == "dqn-acrobot-v1"
+    assert estimate_from_files(path, environment_id="PongNoFrameskip-v4")[0].spec.training.buffer_size == 1000
+    assert estimate_from_files(path, environment_id="Acrobot-v1")[0].name == "dqn-acrobot-v1"
 
 
 SECRETS = {

@@ -55,6 +55,22 @@ def test_a_paused_job_is_ended_once_it_leaves_the_cast(tmp_path):
         assert not tagged(tmp_path)
 
 
+def test_a_mount_point_may_have_a_space_and_the_least_limit_above_binds(tmp_path):
+    inner = tmp_path / "c groups" / "job"
+    inner.mkdir(parents=True)
+    (inner / "cgroup.procs").write_text("")
+    for folder, quota_us in ((inner, 400_000), (inner.parent, 150_000)):
+        (folder / "cpu.cfs_quota_us").write_text(f"{quota_us}\n")
+        (folder / "cpu.cfs_period_us").write_text("100000\n")
+    (tmp_path / "cgroup").write_text("3:cpu,cpuacct:/job\n")
+    (tmp_path / "mountinfo").write_text(
+        rf"35 24 0:30 / {tmp_path}/c\040groups rw - cgroup cgroup rw,cpu,cpuacct"
+    )
+
+    cgroups = find_cpu_cgroups(tmp_path)
+    assert (cgroups.parent, cgroups.limit_cores) == (inner, 1.5)
+
+
 @pytest.mark.parametrize(("delegated", "found"), [("cpu memory", True), ("memory", False)])
 def test_under_cgroup_v2_groups_are_made_beside_our_own_if_the_cpu_controller_is_there(
     tmp_path, delegated, found

@@ -82,6 +82,11 @@ def test_every_spelling_of_one_amount_is_equal(thousandths):
         pytest.param(
             {"resources": {"limits": {"cpu": 3}}}, 500, id="a pod-level limit yields to containers' requests"
         ),
+        pytest.param(
+            {"resources": {"limits": {"cpu": 3}}, "containers": [container(cpu=0)]},
+            0,
+            id="even to one of zero",
+        ),
     ],
 )
 def test_effective_requests(spec, millicores):

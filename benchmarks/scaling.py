@@ -59,7 +59,9 @@ def simulating(jobs: int) -> Task:
 
 
 def reading_a_corpus(copies: int) -> Task:
-    Path("corpus.jsonl").write_bytes(DEFAULT_CORPUS.read_bytes() * copies)
+    """Each copy is dated to another year, or it would be left out."""
+    text = DEFAULT_CORPUS.read_text()
+    Path("corpus.jsonl").write_text("".join(text.replace(':"2026-', f':"{2000 + n}-') for n in range(copies)))
     return lambda: corpus_frame("corpus.jsonl")
 
 

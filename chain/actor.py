@@ -81,7 +81,7 @@ class Actor:
         return self._number
 
     @property
-    def path(self) -> Literal["memory", "network"]:
+    def transport(self) -> Literal["memory", "network"]:
         """The way that its rollouts take."""
         return "memory" if self._lane else "network"
 

@@ -45,8 +45,8 @@ def doctor(
     if as_json:
         print_json(asdict(diagnosis))
         return
-    for unknown in diagnosis.unknown:
-        complain("note", unknown)
+    for note in diagnosis.notes:
+        complain("note", note)
     for finding in diagnosis.findings:
         say(finding.code + (f" (likely gain: {finding.gain:g} times)" if finding.gain else ""))
         for label, text in (("Evidence", finding.evidence), ("Remedy", finding.remedy)):

@@ -59,9 +59,13 @@ def train(
     kubeconfig: Annotated[
         Path | None, Option(metavar="FILE", help="Learn from what this cluster's agents observed too.")
     ] = None,
-    cluster: Annotated[
+    dump: Annotated[
         Path | None,
-        Option(metavar="FILE", help="The same, from `kubectl get observationlogs,jobprofiles -A -o yaml`."),
+        Option(
+            "--observations",
+            metavar="FILE",
+            help="The same, from `kubectl get observationlogs,jobprofiles -A -o yaml`.",
+        ),
     ] = None,
     adopt: Annotated[
         bool, Option("--adopt", help="Have the cluster use the model, if it is better on left-out jobs.")
@@ -87,12 +91,10 @@ def train(
         if output.is_file() and is_corpus(output):
             raise InputError(f"{output}: is a corpus; write the model to another file")
     observations, verdict = 0, None
-    if kubeconfig or cluster or adopt:
+    if kubeconfig or dump or adopt:
         from rlsched.scheduler.adoption import learn
 
-        lesson = learn(
-            corpora or (), with_shipped, cluster, kubeconfig, adopt=adopt, served=load_model(model)
-        )
+        lesson = learn(corpora or (), with_shipped, dump, kubeconfig, adopt=adopt, served=load_model(model))
         trained, observations, verdict = lesson
     else:
         trained = predictor.train(*corpora or (), with_shipped=with_shipped)

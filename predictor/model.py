@@ -1,16 +1,17 @@
 """A trained model, and predictions from it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
+from os import PathLike
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import StrPath, read_bytes, write_whole
-from rlsched.profiler.job_profile import JobProfile
+from rlsched.profiler.files.disk import StrPath, as_path, read_bytes, write_whole
+from rlsched.profiler.job_profile import JobProfile, read_profiles
 
 from .model_file import DATA, decode, encode
 from .sharing.cpu import CpuMetadata, CpuModel
@@ -107,12 +108,22 @@ def _default_model() -> Model:
     return Model.load()
 
 
-def predict(profiles: Sequence[JobProfile], cpus: float, *, model: Model | None = None) -> list[Prediction]:
+def as_model(model: Model | StrPath | None) -> Model | None:
+    return model if model is None or isinstance(model, Model) else Model.load(as_path(model))
+
+
+def predict(
+    profiles: Iterable[JobProfile | StrPath], cpus: float, *, model: Model | StrPath | None = None
+) -> list[Prediction]:
     """What each of these jobs keeps of its speed when all share `cpus` cores, with equal requests.
 
-    Those that were profiled on a GPU take turns on one.
+    A path stands for the profiles in it. Jobs that were profiled on a GPU take turns on one.
     """
-    return predict_with(ModelPredictor(model), profiles, cpus)
+    given = [profiles] if isinstance(profiles, JobProfile | str | PathLike) else profiles
+    jobs = [
+        job for each in given for job in ([each] if isinstance(each, JobProfile) else read_profiles(each))
+    ]
+    return predict_with(ModelPredictor(as_model(model)), jobs, cpus)
 
 
 def predict_with(predictor: Predictor, profiles: Sequence[JobProfile], cpus: float) -> list[Prediction]:

@@ -39,7 +39,7 @@ def learn(
 ) -> Lesson:
     """`served` is the model that `serve` was given, which is the one to beat until one has been adopted."""
     if cluster and (kubeconfig or adopt):
-        raise InputError("--cluster is a file, so it goes with neither --kubeconfig nor --adopt")
+        raise InputError("--observations is a file, so it goes with neither --kubeconfig nor --adopt")
     api = None if cluster else Api.require(kubeconfig, "to learn from")
     documents = list(_fetch(api)) if api else read_documents([cluster or ""])
     logs, profiles = _parse(documents)

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, TypeAlias
 
-from rlsched.predictor.model import Model, ModelPredictor
+from rlsched.predictor.model import Model, ModelPredictor, as_model
 from rlsched.predictor.sharing.fallback import Guarded
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.files.disk import StrPath
@@ -36,29 +36,31 @@ from .placement.outcome import Decision
 from .placement.settings import Settings
 from .placement.values import Identity, KnownProfile, Named, Pod
 
-Source = StrPath | JobProfile | Mapping[str, Any]
+Source: TypeAlias = StrPath | JobProfile | Mapping[str, Any] | Iterable["Source"]
 
 
 def place(
     *objects: Source,
-    cluster: Source | Iterable[Source] | None = None,
+    cluster: Source | None = None,
     kubeconfig: StrPath | None = None,
-    model: Model | None = None,
-    settings: StrPath | None = None,
+    model: Model | StrPath | None = None,
+    settings: StrPath | Mapping[str, Any] | None = None,
 ) -> list[Placement]:
     """Where rlsched would put each pod of these Pods, Jobs, RayJobs and their like, in the order given.
 
-    An object is a path, a JobProfile, or a Kubernetes object as a dict. The cluster comes from `cluster`,
-    from `kubeconfig`, from Nodes among the objects, or failing those from the usual kubeconfig.
-    `settings` is the path of the scheduler's settings.
+    An object is a path, a JobProfile, a Kubernetes object as a dict, or a list of these. The cluster comes
+    from `cluster`, from `kubeconfig`, from Nodes among the objects, or failing those from the usual
+    kubeconfig. `settings` has the scheduler's settings, or is their path.
     """
     if cluster is not None and kubeconfig is not None:
         raise InputError("give either a cluster file or a kubeconfig, not both")
     documents = _documents(objects)
-    ledger = Ledger(Guarded(ModelPredictor(model)), Settings.read(settings))
+    chosen = (
+        Settings.parse(settings, "settings") if isinstance(settings, Mapping) else Settings.read(settings)
+    )
+    ledger = Ledger(Guarded(ModelPredictor(as_model(model))), chosen)
     if cluster is not None:
-        one = isinstance(cluster, str | PathLike | Mapping)
-        load_cluster(ledger, _documents([cluster] if one else cluster))  # type: ignore[arg-type, list-item]
+        load_cluster(ledger, _documents(cluster))
     elif kubeconfig is not None or not any(document.kind == "Node" for document in documents):
         if (api := Api.connect(kubeconfig)) is None:
             raise InputError("no cluster to place on: give --cluster FILE or --kubeconfig FILE")
@@ -78,14 +80,12 @@ def load_cluster(ledger: Ledger, documents: Sequence[Document]) -> None:
     load_documents(ledger, documents)
 
 
-def _documents(sources: Iterable[Source]) -> list[Document]:
-    documents: list[Document] = []
-    for source in sources:
-        if isinstance(source, str | PathLike):
-            documents += read_documents([source])
-        else:
-            documents += as_documents(source.to_dict() if isinstance(source, JobProfile) else source, "input")
-    return documents
+def _documents(source: Source) -> list[Document]:
+    if isinstance(source, str | PathLike):
+        return read_documents([source])
+    if isinstance(source, Iterable) and not isinstance(source, JobProfile | Mapping | bytes):
+        return [document for each in source for document in _documents(each)]
+    return list(as_documents(source.to_dict() if isinstance(source, JobProfile) else source, "input"))
 
 
 def place_documents(

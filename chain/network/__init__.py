@@ -1,1 +1,1 @@
-"""The path between nodes, through ZeroMQ."""
+"""The transport between nodes, through ZeroMQ."""

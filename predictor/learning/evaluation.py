@@ -21,7 +21,7 @@ from rlsched.profiler.files.documents import Json
 
 from ..measured.corpus import Run
 from ..measured.runs import MeasuredPair, cpu_runs, gpu_rows, read_runs
-from ..model import Model, ModelPredictor
+from ..model import Model, ModelPredictor, as_model
 from ..sharing.cpu import CpuModel
 from ..sharing.gpu import GpuModel, shipped_gpu_model
 from ..sharing.mix import Estimate, Floats, Mask
@@ -39,14 +39,14 @@ _NO_NEW_JOB = (
 )
 
 
-def evaluate(*corpora: StrPath, model: Model | None = None) -> Json:
+def evaluate(*corpora: StrPath, model: Model | StrPath | None = None) -> Json:
     """Errors in retention on these corpora, or with none on the one that ships with rlsched.
 
     Each job is predicted by a model that was tuned and trained on the groups that lack it. If `model` is
     given, that model is judged instead, on the jobs that it was not trained on. The result is as
     `rlsched evaluate --json`: a part for `cpu` and one for `gpu`, each None if there is nothing to judge.
     """
-    runs = read_runs(corpora)
+    runs, model = read_runs(corpora), as_model(model)
     on_cpu, pairs = cpu_runs(runs), gpu_rows(runs)
     data, pairs = (Dataset.of(on_cpu), pairs) if model else learnable(on_cpu, pairs)
     estimator = ModelPredictor(model) if model else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
-from rlsched.profiler.files.disk import StrPath
+from rlsched.profiler.files.disk import StrPath, as_path
 
 from ..sharing.gpu import Pair, Sharer
 from ..sharing.mix import Traits
@@ -25,7 +25,7 @@ class MeasuredPair(NamedTuple):
 
 def read_runs(paths: Sequence[StrPath]) -> list[Run]:
     """With no paths, those that ship with rlsched."""
-    runs = [run for path in paths or [DEFAULT_CORPUS] for run in read_corpus(path).runs]
+    runs = [run for path in paths or [DEFAULT_CORPUS] for run in read_corpus(as_path(path)).runs]
     runs = _with_one_name_each(runs)
     distinct = {(run.group.taken_at, run.group.members): run for run in runs}
     if copies := len(runs) - len(distinct):

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from rlsched.profiler.errors import InputError
 from rlsched.profiler.figures import rounded
-from rlsched.profiler.files.disk import StrPath
+from rlsched.profiler.files.disk import StrPath, as_path
 from rlsched.profiler.files.schema import as_name
 from rlsched.profiler.job_profile import Estimation, JobProfile, Training
 from rlsched.profiler.logs.runs import Described, describe_jobs
@@ -32,13 +32,16 @@ _KINDS = {
 }
 
 
-def estimate_from_files(path: StrPath, *, environment_id: str | None = None) -> list[JobProfile]:
+def estimate_from_files(
+    path: StrPath, *, environment_id: str | None = None, **settings: Any
+) -> list[JobProfile]:
     """A profile for each job in a framework's configuration file, or for each run in a folder or a log.
 
     A run's speed and reward are read from its log. All else is estimated, so the basis is "estimated".
-    `environment_id` picks the jobs that train in that one. Nothing in the files is evaluated.
+    `environment_id` picks the jobs that train in that one. `settings` are keywords of `estimate_profile`,
+    and go before what the files say. Nothing in the files is evaluated.
     """
-    return profiles_of(Path(path), environment_id, None, {})
+    return profiles_of(as_path(path), environment_id, None, settings)
 
 
 def profiles_of(
@@ -80,7 +83,7 @@ def _estimate(job: Described, name: str, given: dict[str, Any]) -> JobProfile:
         include={"environments", "workers", "hidden", "batch", "updates_per_step", "buffer_size", "threads"},
         exclude_none=True,
     )
-    known["framework"] = "stable-baselines3" if training.framework == "rl-zoo" else training.framework
+    known["framework"] = training.framework
     if "algorithm" not in given:
         known["algorithm"] = _algorithm(training, notes)
     if "environment_kind" not in given:
@@ -123,7 +126,7 @@ def _algorithm(training: Training, notes: list[str]) -> str:
         return own
     nearest = _NEAREST.get(own or "", "dqn" if training.buffer_size else "ppo")
     cause = f"No job that runs {own} was measured" if own else "Its files do not name its algorithm"
-    notes.append(f"{cause}, so it is estimated as {nearest}. --algorithm chooses another.")
+    notes.append(f"{cause}, so it is estimated as {nearest}. Give the algorithm to choose another.")
     return nearest
 
 
@@ -134,6 +137,6 @@ def _kind(training: Training, notes: list[str]) -> str:
     guess = "atari" if training.images else "classic"
     notes.append(
         f"The cost of {environment or 'its environment'} is unknown, so it is estimated as {guess}."
-        " --environment-kind chooses another."
+        " Give the environment kind to choose another."
     )
     return guess

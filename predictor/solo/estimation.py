@@ -39,6 +39,8 @@ _FRAMEWORKS = {
     "sb3": "stable-baselines3",
     "stablebaselines3": "stable-baselines3",
     "stablebaselines": "stable-baselines3",
+    "rlzoo": "stable-baselines3",
+    "rlzoo3": "stable-baselines3",
     "ray": "rllib",
     "rayrllib": "rllib",
 }

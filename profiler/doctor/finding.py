@@ -16,4 +16,4 @@ class Diagnosis:
     findings: list[Finding]
     steps_per_s: float | None
     cpu_cores: float
-    unknown: list[str]  # what could not be looked at, and why
+    notes: list[str]  # what could not be looked at, and why

@@ -1,6 +1,7 @@
 """Read files within a stated size, and write them whole or not at all. `-` is standard input or output."""
 
 import os
+import reprlib
 import secrets
 import shutil
 import sys
@@ -25,6 +26,15 @@ def naming_failures(path: StrPath, action: Literal["read", "written"]) -> Iterat
         yield
     except OSError as error:
         raise InputError(f"{path}: cannot be {action}: {error.strerror}") from None
+
+
+def as_path(value: StrPath) -> Path:
+    """For an argument from a notebook, where no types are checked."""
+    try:
+        return Path(value)
+    except TypeError:
+        advice = ": give several as separate arguments" * isinstance(value, list | tuple)
+        raise InputError(f"expected a path, found {reprlib.repr(value)}{advice}") from None
 
 
 def name_of(path: Path) -> str:

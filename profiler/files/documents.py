@@ -8,19 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .disk import StrPath, name_of, naming_failures, read_bytes
+from .disk import StrPath, as_path, name_of, naming_failures, read_bytes
 from .limits import Limits
 from .parsing import parse_values
 
 Json = dict[str, Any]
 
-_KINDS = {
-    kind.lower(): kind
-    for kind in (
-        *("AdoptedModel", "Deployment", "Job", "JobProfile", "JobSet", "List", "Node", "NodeLoad", "Pod"),
-        *("ObservationLog", "PodGroup", "PyTorchJob", "RayCluster", "RayJob", "ReplicaSet", "StatefulSet"),
-    )
-}
+KINDS = (
+    *("AdoptedModel", "Deployment", "Job", "JobProfile", "JobSet", "List", "Node", "NodeLoad", "Pod"),
+    *("ObservationLog", "PodGroup", "PyTorchJob", "RayCluster", "RayJob", "ReplicaSet", "StatefulSet"),
+)
+_KINDS = {kind.lower(): kind for kind in KINDS}
 # Kubernetes wants text under these, and users leave the quotes out.
 _TEXT_KEYS = frozenset(
     ("name", "namespace", "labels", "annotations", "command", "args", "value", "nodeSelector", "matchLabels")
@@ -49,7 +47,7 @@ class Document:
 
 def read_documents(paths: Iterable[StrPath]) -> list[Document]:
     """Every object in these files, in order. A folder stands for its manifests, `-` for standard input."""
-    files = (file for path in map(Path, paths) for file in _files_of(path))
+    files = (file for path in map(as_path, paths) for file in _files_of(path))
     return [document for file in files for document in parse_documents(read_bytes(file), name_of(file))]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from .output import Output
 from .total import RunningTotal
 
 _CHUNK_BYTES = 2**20
-_MOST_FILES = 256
+MAX_FILES = 256
 
 
 def open_logs(pids: Iterable[int]) -> Iterator[tuple[Path, type[Log]]]:
@@ -95,7 +96,13 @@ class Follower:
 
     def add(self, path: Path, kind: type[Log]) -> None:
         wanted = self._steps_regex is None or kind is Output  # a regex of the user's is not second-guessed
-        if wanted and path not in self._files and len(self._files) < _MOST_FILES:
+        if not wanted or path in self._files:
+            return
+        if len(self._files) >= MAX_FILES:
+            warnings.warn(
+                f"logs past the limit of {MAX_FILES} are not followed, so steps may be missed", stacklevel=1
+            )
+        else:
             with suppress(InputError):
                 self._files[path] = FollowedFile(path, kind, self._steps_regex)
 

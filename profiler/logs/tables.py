@@ -80,7 +80,9 @@ class Csv(_Table):
     def _cell(self, row: list[str], key: str) -> str | None:
         if key not in self._header:
             return None
-        text = row[self._header[key]].replace(self._thousands, "")
+        text = row[self._header[key]].replace("\N{MINUS SIGN}", "-")
+        if self._thousands:
+            text = re.sub(rf"[{self._thousands}](?=\d{{3}}(?!\d))", "", text)
         return (_BEFORE_ANOTHER_MARK.sub("", text) if len(text) < 40 else text).replace(",", ".")
 
     def _learn_thousands(self, row: list[str]) -> None:
@@ -148,7 +150,8 @@ class Monitor(Csv):
             if length is not None and length >= 0 and at_s is not None:
                 self.framework = sb3.FRAMEWORK
                 self._steps += length / self._frames
-                self._note_reward(self._cell(row, "r"), of_one_episode=True)
+                self._note_reward(reward := self._cell(row, "r"), of_one_episode=True)
+                self.damaged += as_number(reward) is None
                 yield Point(self._steps, self._started_at + at_s)
 
     def _is_header(self, names: list[str]) -> bool:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import InputError, JobError
+from ..files.disk import StrPath
 from ..files.schema import check_name
 from ..job_profile import JobProfile, Role, profile_named
 from ..jobs.attached import Attached
@@ -31,13 +32,13 @@ def default_patience_s(duration_s: float) -> float:
 
 
 def profile(
-    command: Sequence[str],
+    command: Sequence[StrPath | float],
     *,
     name: str,
     steps_regex: str | None = None,
     duration_s: float = DEFAULT_DURATION_S,
     startup_timeout_s: float | None = None,
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, StrPath | float] | None = None,
     restart: bool = True,
 ) -> JobProfile:
     """Run `command`, measure it for about `duration_s` from its first report, and stop it.
@@ -51,7 +52,8 @@ def profile(
     """
     if isinstance(command, str):
         raise InputError("give the command as a list of arguments, such as ['python', 'train.py']")
-    job = Command(name, tuple(map(os.fspath, command)), steps_regex, env or {})
+    variables = {key: str(value) for key, value in (env or {}).items()}
+    job = Command(name, tuple(map(str, command)), steps_regex, variables)
     return profile_command(job, duration_s, startup_timeout_s, restart)
 
 
@@ -163,6 +165,7 @@ def _warnings(recording: Recording, probing: Probing, meter: TrafficMeter | None
         "The GPU's driver does not say how busy the job keeps it.": gpu is not None
         and gpu.utilisation is None,
         "It was not run beside a copy of itself, so predictions for a shared GPU will be less sure. That"
-        " needs --restart, and cores and GPU memory for two.": gpu is not None and gpu.self_retention is None,
+        " needs cores and GPU memory for two, and no --no-restart.": gpu is not None
+        and gpu.self_retention is None,
     }
     return [warning for warning, applies in observed.items() if applies]

@@ -24,6 +24,7 @@ class Template(NamedTuple):
     labels: Mapping[str, str] = {}  # that the controller adds
     gang: str | None = None  # templates with the same one start together
     job: "JobSpec | None" = None  # of the Job that it is the template of
+    spare: int = 0  # of its replicas, which an autoscaler may take away, so that the gang must do without
 
 
 class WithMetadata(Schema):
@@ -64,6 +65,7 @@ class RayWorkers(Schema):
 class RayClusterSpec(Schema):
     head_group_spec: Replicas
     worker_group_specs: tuple[RayWorkers, ...] = ()
+    enable_in_tree_autoscaling: bool = False
 
 
 class RayJobSpec(Schema):
@@ -126,7 +128,11 @@ def _ray_pods(spec: RayClusterSpec, name: str, path: str) -> Iterator[Template]:
         replicas = 0 if group.suspend else min(group.max_replicas, max(group.min_replicas, group.replicas))
         where = f"{path}workerGroupSpecs[{index}].template."
         infix = f"{group.group_name}-worker-"
-        yield Template(group.template, replicas * group.num_of_hosts, where, infix, worker, name)
+        hosts, spare = (
+            group.num_of_hosts,
+            max(0, replicas - group.min_replicas) * spec.enable_in_tree_autoscaling,
+        )
+        yield Template(group.template, replicas * hosts, where, infix, worker, name, spare=spare * hosts)
 
 
 def _pytorch_job(document: Document, name: str) -> Iterator[Template]:

@@ -12,12 +12,12 @@ from rlsched.profiler.files.documents import Document
 from .annotations import GANG, GANG_SIZE, unheeded_keys
 from .controllers import TEMPLATES, JobSpec, Template, WithMetadata
 from .membership import MAX_GANG_SIZE, membership_of
+from .oversights import oversights
 from .resources import resource_problem
 from .shapes import Metadata, PodObject
 
 MAX_PODS = 10_000
-# These start pods too, so passing over them in silence would mislead.
-_UNSUPPORTED_KINDS = ("CronJob", "DaemonSet", "MPIJob", "RayService", "TFJob", "TrainJob")
+_MOST_OVERSIGHTS = 20
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,9 @@ def read_workloads(
     A Job gives the pods that it runs at once or, with `to_completion`, all that it would ever start.
     `warn` hears of each kind and each key that has no effect, once.
     """
-    for kind in sorted({document.kind for document in documents}.intersection(_UNSUPPORTED_KINDS)):
-        warn(f"pods of the kind {kind} are not placed: give them as Pods or Jobs")
+    overlooked = {note: document for document in documents for note in oversights(document)}
+    for note, document in islice(overlooked.items(), _MOST_OVERSIGHTS):
+        warn(f"{document.where}: {note}")
     parsed = [(document, _metadata(document)) for document in documents if document.kind in TEMPLATES]
     # `kubectl get all` lists a Deployment, its ReplicaSet and its pods. Only the pods are counted.
     owners = {(o.kind, m.namespace, o.name) for _, m in parsed for o in m.owner_references}
@@ -89,8 +90,8 @@ def read_workloads(
             gangs.add((namespace, name))
         sizes = Counter[str | None]()
         for template in templates:
-            sizes[template.gang] += template.replicas
-        if (total := total + sizes.total()) > MAX_PODS:
+            sizes[template.gang] += template.replicas - template.spare
+        if (total := total + sum(template.replicas for template in templates)) > MAX_PODS:
             raise InputError(f"{document.where}: the input comes to more than the limit of {MAX_PODS:,} pods")
         for template in templates:
             where = f"{document.where}: {template.path}"

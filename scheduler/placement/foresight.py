@@ -29,7 +29,7 @@ class Outlook(NamedTuple):
     expected_losses: Sequence[float]  # likewise
     cost: float  # those, by each resident's weight in the yield
     objection: Objection | None
-    fallback: str | None  # why the prior stood in for the model
+    fallback: str | None  # why fair sharing stood in for the model
 
 
 class Foresight:

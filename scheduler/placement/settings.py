@@ -1,12 +1,11 @@
 """What a cluster's owner may set."""
 
-from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field
 
 from rlsched.profiler.errors import InputError
-from rlsched.profiler.files.disk import StrPath, read_bytes
+from rlsched.profiler.files.disk import StrPath, as_path, read_bytes
 from rlsched.profiler.files.parsing import parse_values
 from rlsched.profiler.files.schema import ClosedSchema, Name
 
@@ -40,7 +39,7 @@ class Settings(ClosedSchema):
     def read(cls, path: StrPath | None) -> Self:
         if path is None:
             return cls()
-        values = parse_values(read_bytes(Path(path)), str(path))
+        values = parse_values(read_bytes(as_path(path)), str(path))
         if len(values) > 1:
             raise InputError(f"{path}: holds {len(values)} documents, where settings are one")
         return cls.parse(values[0] if values else {}, str(path))

@@ -12,7 +12,7 @@ from .backend import Backend
 _GAUGES = {
     "ready": "1 while the cache is in step with the cluster",
     "active": "1 on the replica that decides",
-    "model_loaded": "0 if the model could not be loaded, and the prior stands in",
+    "model_loaded": "0 if the model could not be loaded, and fair sharing stands in",
     "model_adopted": "1 while the cluster's AdoptedModel is in use",
     "nodes": "Nodes in the cache",
     "observed_nodes": "Nodes with a NodeLoad that has not expired",
@@ -72,7 +72,7 @@ class Metrics(Collector):
         }
         for name, description in _GAUGES.items():
             yield GaugeMetricFamily(f"rlsched_{name}", description, values[name])
-        description = "Batches of predictions in which the prior stood in for the model"
+        description = "Batches of predictions in which fair sharing stood in for the model"
         yield CounterMetricFamily("rlsched_model_fallbacks", description, predictor.failures)
 
     def _by_result(self, name: str, subject: str, *results: str) -> Counter:

@@ -109,11 +109,11 @@ def serve(
 
 
 def _load(path: Path | None) -> Guarded:
-    """Pods are better placed by the prior than not at all."""
+    """Pods are better placed by fair sharing than not at all."""
     try:
         return Guarded(ModelPredictor(Model.load(path)))
     except Exception as error:
-        _log.error("the model cannot be loaded, so the prior stands in: %s", error)
+        _log.error("the model cannot be loaded, so fair sharing stands in: %s", error)
         return Guarded(str(error))
 
 

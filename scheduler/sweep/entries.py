@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,8 @@ from ..objects.pods import to_pod
 from ..objects.workloads import MAX_PODS, Workload, read_workloads
 from ..placement.values import Named, Pod
 from .lines import is_manifest, read_lines
+
+_NO_COMMANDS = (".py", ".ipynb", ".csv", ".tsv", ".md", ".log")  # each line would be given to a shell
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,10 @@ def read_sweep(paths: Sequence[Path], steps_regex: str | None) -> Sweep:
             documents += read_documents([path])
         elif is_manifest(data := read_bytes(path), source):
             documents += parse_documents(data, source)
+        elif path.suffix.lower() in _NO_COMMANDS or re.match(rb"#!.*python", data):
+            raise InputError(
+                f"{source}: not a sweep: give a file with a shell command on each line, or manifests"
+            )
         else:
             lines += islice(read_lines(data, source, steps_regex), MAX_PODS + 1)
     entries = [e for each in read_workloads(documents, to_completion=True) for e in _pods(each, steps_regex)]

@@ -30,7 +30,7 @@ class Rig:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv(FOLDER, self.pod if pod is None else pod)
             actor = self.stack.enter_context(Actor(address, secret=SECRET, timeout_s=30))
-        assert pod is not None or actor.path == self.path
+        assert pod is not None or actor.transport == self.path
         return actor
 
     def pair(self, **options):

@@ -167,7 +167,7 @@ def test_pods_that_share_a_folder_share_memory_and_leave_it_empty(local, tmp_pat
     folder = local.new_pod()
     learner = local.learner(pod=folder)
     actors = [local.actor(learner.address, pod) for pod in (folder, "")]
-    assert [actor.path for actor in actors] == ["memory", "network"]
+    assert [actor.transport for actor in actors] == ["memory", "network"]
     learner.close()
     assert not list(type(tmp_path)(folder).iterdir())
 

@@ -117,7 +117,7 @@ def test_an_actor_without_the_secret_is_turned_away(local, caplog, secret, cause
 def test_the_secret_may_come_from_a_file_by_way_of_the_environment(local, monkeypatch):
     monkeypatch.setenv("RLSCHED_CHAIN_SECRET", SECRET + "\n")
     with Actor(local.learner().address) as actor:
-        assert actor.path == "memory"
+        assert actor.transport == "memory"
 
 
 def test_on_a_node_too_both_sides_need_the_secret(local):

@@ -171,7 +171,7 @@ def test_observations_replace_a_poor_model_and_a_worse_one_is_refused(cluster, s
     assert "are new to the present model" in adopt()["contest"]["reason"]
 
     dump = write(tmp_path / "dump.yaml", cluster.get("ObservationLog"), cluster.get("JobProfile"))
-    assert rlsched("train", "--cluster", dump, "-o", tmp_path / "model.ubj").returncode == 0
+    assert rlsched("train", "--observations", dump, "-o", tmp_path / "model.ubj").returncode == 0
 
     cluster.delete("AdoptedModel")
     service.wait_for(model_adopted=0)

@@ -135,7 +135,7 @@ def test_without_stacks_keras_progress_bars_give_its_calls_away(tmp_path, monkey
     monkeypatch.setattr("shutil.which", lambda *_, **__: None)
     diagnosis = diagnose(Command("job", (sys.executable, str(script)), STEPS), 5)
     assert "per-call-overhead" in [finding.code for finding in diagnosis.findings]
-    assert any("py-spy is not installed" in note for note in diagnosis.unknown)
+    assert any("py-spy is not installed" in note for note in diagnosis.notes)
 
 
 @long
@@ -193,7 +193,7 @@ def test_a_jvm_job_that_stalls_after_an_upgrade(tmp_path):
     assert list(findings) == ["stalls", "regression"]
     assert "after step 80," in findings["stalls"]["evidence"]
     assert "replay 1.4.0 -> 2.0.1" in findings["regression"]["evidence"]
-    assert any("not a Python job" in note for note in findings.whole["unknown"])
+    assert any("not a Python job" in note for note in findings.whole["notes"])
     with started_by_rest(port):
         assert doctor(old, "--against", earlier, duration=10) == {}
 
@@ -378,7 +378,7 @@ def test_without_the_right_to_trace_it_says_so_and_goes_on():
     command = [*drop, RLSCHED, "doctor", "--json", "--duration=2", "--steps-regex", STEPS, "--", *job]
     findings = Findings(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
     assert list(findings) == ["waiting"]
-    assert any("no Python stacks" in note for note in findings.whole["unknown"])
+    assert any("no Python stacks" in note for note in findings.whole["notes"])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ import re
 import tempfile
 from contextlib import chdir
 from pathlib import Path
+from typing import get_args
 
+import numpy as np
 import typer.main
 import yaml
 from prometheus_client import generate_latest
@@ -18,14 +20,25 @@ from rlsched.chain import Learner
 from rlsched.cli.app import app
 from rlsched.predictor import corpus_frame
 from rlsched.predictor.learning.contest import Verdict
+from rlsched.predictor.learning.evaluation import summarise as summarise_errors
+from rlsched.predictor.sharing.fallback import Guarded, Prior
+from rlsched.predictor.sharing.mix import Basis, Estimate
 from rlsched.profiler.system.cgroup_counters import CgroupUse
 from rlsched.profiler.system.gpu import Device
 from rlsched.scheduler.agent.local_pods import LocalPod
 from rlsched.scheduler.agent.metrics import AgentMetrics
 from rlsched.scheduler.agent.usage import NodeUse, PodUse
 from rlsched.scheduler.objects import annotations
+from rlsched.scheduler.objects.nodes import parse_node
+from rlsched.scheduler.placement.cluster import Cluster
+from rlsched.scheduler.placement.decide import decide
+from rlsched.scheduler.placement.explain import summarise
+from rlsched.scheduler.placement.foresight import Foresight
 from rlsched.scheduler.placement.settings import Settings
-from rlsched.scheduler.placement.values import Pod
+from rlsched.scheduler.placement.values import RACK, Pod
+from rlsched.scheduler.report.timeline import State
+from rlsched.scheduler.simulation import trace
+from rlsched.scheduler.simulation.study import POLICIES
 from tests.support.chart import CHART
 from tests.support.objects import node, pod, profile, write
 from tests.support.processes import ROOT, STEPS, toy
@@ -34,7 +47,7 @@ from tests.support.service import client_of
 STORED = Path(__file__).with_name("stored") / "v1"
 # These are for rlsched's own use, or come with a base class.
 _NOT_OFFERED = ("JobProfile.__init__", "JobProfile.parse", "Model.__init__")
-_KEYED_BY_DATA = ("neighbours", "turned_away", "score", "env", "patch")
+_KEYED_BY_DATA = ("neighbours", "turned_away", "score", "env", "patch", "tolerations", "mean_absolute_error")
 
 
 def python():
@@ -46,9 +59,9 @@ def python():
     with Learner() as learner:
         yield from (f"chain stats {key}" for key in learner.stats())
         yield from (f"chain.Learner.{name}" for name in vars(learner) if name[0] != "_")
-    yield from ("chain.Actor.number", "chain.Actor.path", "predictor.RetentionRegressor.model_")
+    yield from ("chain.Actor.number", "chain.Actor.transport", "predictor.RetentionRegressor.model_")
     columns = list(corpus_frame(STORED / "corpus.jsonl").columns)
-    yield from (f"corpus_frame column {name}" for name in columns[: columns.index("prior") + 1])
+    yield from (f"corpus_frame column {name}" for name in columns[: columns.index("prior")])
 
 
 def _function(name, function):
@@ -111,7 +124,13 @@ def metrics():
 def cluster():
     yield from _keys("chart value", yaml.safe_load((CHART / "values.yaml").read_text()))
     yield from _keys("setting", Settings().to_dict())
-    yield from (f"pod key {key}" for key in annotations._KNOWN)
+    yield from (f"pod key {key}" for key in annotations._KNOWN if key != annotations.WOKEN)
+    yield f"node label {RACK}"
+    cluster = Cluster()
+    cluster.set_node("a", parse_node(node("a"), "node"))
+    decision = decide(Pod("n", "p"), cluster, Foresight(Guarded(Prior()), cluster.settings))
+    yield from _keys(annotations.DECISION, summarise(decision))
+    yield from (f"alert {name}" for name in re.findall(r"alert: (\w+)", (CHART / "alerts.yaml").read_text()))
     for path in sorted((CHART / "crds").iterdir()):
         crd = yaml.safe_load(path.read_text())["spec"]
         for version in crd["versions"]:
@@ -130,7 +149,17 @@ def words():
         "event": r'Notice\([^"]*?"(\w+)"',
         "variable": r'"(RLSCHED_\w+)"',
     }
-    return (f"{kind} {word}" for kind, pattern in patterns.items() for word in re.findall(pattern, source))
+    found = {kind: re.findall(pattern, source) for kind, pattern in patterns.items()}
+    found |= {
+        "policy": POLICIES,
+        "job state": set(get_args(State)) - {"running", "paused"},
+        "basis": get_args(Basis),
+    }
+    found["trace column"] = (*trace._REQUIRED, *trace._OPTIONAL)
+    counted = re.findall(
+        r'^(rlsched_\w+_total{result="\w+"})', client_of([]).get("/metrics").text, re.MULTILINE
+    )
+    return (f"{kind} {word}" for kind, each in (found | {"series": counted}).items() for word in each)
 
 
 def _fields(prefix, schema):
@@ -169,6 +198,16 @@ def slow_output():
     job = ("--steps-regex", STEPS, "--duration", 2, "--", *toy())
     corpus = ROOT / "benchmarks" / "corpus" / "unseen.jsonl"
     yield from _printed(("doctor", *job), ("tune", *job), ("train", corpus, "-o", "m"), ("evaluate", corpus))
+    half = np.full(1, 0.5)
+    errors = summarise_errors(
+        half, np.array(["a"]), Estimate(half, half, half, half > 1), {"fair_share": half}
+    )
+    yield from _keys("evaluate --json", errors, ".gpu")
+    yield from (
+        f"evaluate --json .{part}.mean_absolute_error.{key}"
+        for part in ("cpu", "gpu")
+        for key in errors["mean_absolute_error"]
+    )
     yield from (
         f"train --json .contest.{f.name}" for f in dataclasses.fields(Verdict) if f.name != "is_better"
     )

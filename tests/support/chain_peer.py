@@ -32,7 +32,7 @@ def command(*args):
 
 def act(args):
     with Actor(args.address, secret=SECRET, timeout_s=30) as actor:
-        print(actor.number, actor.path, flush=True)
+        print(actor.number, actor.transport, flush=True)
         version = sent = 0
         while sent != args.count and not (args.until and os.path.exists(args.until)):  # noqa: PTH110
             with suppress(TimeoutError):

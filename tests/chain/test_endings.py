@@ -194,7 +194,11 @@ def test_a_proxy_with_no_learner_behind_it_yet_is_waited_for():
             lambda actor: actor.send({}, version=np.array([0, 0])),
             "version must be a whole number from 0 to 0",
         ),
-        (lambda actor: actor.send({"x": np.zeros([1] * 33)}), "more than 32 dimensions"),
+        pytest.param(
+            lambda actor: actor.send({"x": np.zeros([1] * 33)}),
+            "more than 32 dimensions",
+            marks=pytest.mark.skipif(np.__version__ < "2", reason="NumPy 1 has no such array"),
+        ),
         (lambda actor: actor.send({"x": (np.zeros(2, "u1"), np.zeros(2))}), "several dtypes"),
         (lambda actor: actor.fetch(newer_than=None), "newer_than must be a whole number"),
         (lambda actor: actor.fetch(timeout_s="soon"), "timeout_s must be None, or at least 0"),

@@ -18,6 +18,7 @@ from rlsched.scheduler.kube import api, watch
 from rlsched.scheduler.service.backend import KubeBackend
 from rlsched.scheduler.service.metrics import Metrics
 from rlsched.scheduler.service.routes import create_app
+from tests.support.control_plane import VERSION
 from tests.support.delays import awaits_volume, judging_bindings, provision, with_volume
 from tests.support.objects import (
     container,
@@ -124,6 +125,8 @@ def test_04_we_count_requests_as_kube_scheduler_does(cluster, service):
         1501: {"containers": [container("a", limits={"cpu": "1.5"}), container("b", cpu="0.0001")]},
         700: {"containers": [container(cpu="100m")], "resources": {"requests": {"cpu": "700m"}}},
     }
+    if VERSION and VERSION < "1.34":  # which drops pod-level resources
+        del specs[700]
     for millicores, spec in specs.items():
         label = {"size": str(millicores)}
         body = ours(f"p{millicores}", nodeSelector=label, **spec)

@@ -138,7 +138,7 @@ def test_a_workload_that_is_listed_with_its_pods_counts_once():
 
 def test_a_kind_that_is_not_expanded_is_not_passed_over_in_silence():
     with pytest.warns(UserWarning, match="TFJob"):
-        assert names(pod("p"), {"kind": "TFJob"}) == ["default/p"]
+        assert names(pod("p"), workload("TFJob", "tf", pod("t"))) == ["default/p"]
 
 
 @pytest.mark.parametrize(

@@ -173,6 +173,8 @@ def test_the_openapi_document_covers_every_route_and_its_references_resolve(clie
 
 
 def test_rest_says_which_kinds_it_left_out(client):
-    answer = client.post("/v1/placements", json={"kind": "List", "items": [pod("p"), {"kind": "TFJob"}]})
+    answer = client.post(
+        "/v1/placements", json={"kind": "List", "items": [pod("p"), workload("TFJob", "tf", pod("t"))]}
+    )
     assert len(answer.json()["placements"]) == 1
     assert "kind TFJob are not placed" in answer.headers["Warning"]

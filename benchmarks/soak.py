@@ -2,8 +2,8 @@
 
     python -m benchmarks.soak --minutes 30
 
-The extender is killed only in the first half, so that the second shows its memory. The exit status is 1 if a
-pod was lost, a node was overbooked, a hold was left, or memory kept growing.
+The extender is killed only in the first quarter, so that its bounded caches have time to fill. The exit
+status is 1 if a pod was lost, a node was overbooked, a hold was left, or memory kept growing.
 """
 
 import argparse
@@ -34,7 +34,7 @@ ROOM = {
     "gpu": {"cpu": 2000, "nvidia.com/gpu": 4, "on the GPU": 2**34},
 }
 MOST_JOBS = 45  # at once, which is more than fit
-FLAT = 1.05  # the last sixth's memory, over that of the sixth before it
+FLAT = 1.02  # the last sixth's memory, over that of the sixth before it
 
 
 class Traffic:
@@ -92,7 +92,7 @@ def soak(duration_s: float) -> Json:
         )
         stack.enter_context(plane.scheduler("soak", f"--config={config}", "--leader-elect=false"))
 
-        pause_s = min(150, duration_s / 5)  # between restarts of each
+        pause_s = min(100, duration_s / 5)  # between restarts of each
         began, restarts, memory = time.monotonic(), 0, defaultdict[int, list[int]](list)
         while (now_s := time.monotonic() - began) < duration_s:
             is_due = now_s > (restarts + 1) * pause_s / 2
@@ -104,7 +104,7 @@ def soak(duration_s: float) -> Json:
             if is_due and restarts % 2 == 0:
                 plane.restart_apiserver()
                 traffic.tally["restarts of the API server"] += 1
-            elif is_due and now_s < duration_s / 2:
+            elif is_due and now_s < duration_s / 4:
                 http.process.kill()
                 extender.close()
                 http = extender.enter_context(serving(*options, port=port, log=log))

@@ -65,6 +65,8 @@ def check_writable(path: Path) -> None:
         return
     with naming_failures(path, "written"):
         folder = path.resolve().parent
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()  # from Python 3.14, is_dir() hides every error
         if path.is_dir():
             raise InputError(f"{path}: cannot be written: it is a folder")
         if not folder.is_dir():

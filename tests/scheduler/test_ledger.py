@@ -1,10 +1,15 @@
+import gc
+import random
+import sys
 from dataclasses import replace
 
 import pytest
 
 from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import Guarded
+from rlsched.scheduler.booking import ledger as ledger_module
 from rlsched.scheduler.booking.ledger import Ledger
+from rlsched.scheduler.placement import foresight
 from rlsched.scheduler.placement.settings import Settings
 from rlsched.scheduler.placement.values import Node, Pod
 
@@ -115,3 +120,23 @@ def test_a_pod_with_preferences_holds_three_nodes_until_it_is_bound_to_one(clock
     assert ledger.filter(new, NODES)[1] == list(ledger.snapshot().residents) == ["a", "b", "c"]
     bind(ledger, new, "c")
     assert list(ledger.snapshot().residents) == ["c"]
+
+
+def test_nothing_accumulates_as_pods_come_and_go(clock, monkeypatch):
+    """The caches are made small, so that they are soon full."""
+    monkeypatch.setattr(foresight, "_REMEMBERED", 50)
+    monkeypatch.setattr(ledger_module, "_REMEMBERED_DELETIONS", 50)
+    ledger, rng, live, blocks = ledger_with(clock, NODES), random.Random(0), [], []
+    for number in range(1501):
+        new = replace(pod(f"p{number}"), requests={"cpu": 100 * rng.randint(1, 20)})
+        ledger.set_pod(new.identity, new)
+        for node in ledger.filter(new, NODES)[1]:
+            bind(ledger, new, node)
+            ledger.set_pod(new.identity, replace(new, node_name=node))
+        live.append(new)
+        if len(live) > 14:
+            ledger.set_pod(live.pop(0).identity, None)
+        if number in (500, 1500):
+            gc.collect()
+            blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 1000  # a block for each pod

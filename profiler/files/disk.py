@@ -49,7 +49,7 @@ def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
         nullcontext(sys.stdin.buffer) if is_piped else path.open("rb") as file,
     ):
         stated = 0 if is_piped else os.fstat(file.fileno()).st_size
-        while max(stated, size) <= most and (chunk := file.read(max(stated, _CHUNK_BYTES))):
+        while max(stated, size) <= most and (chunk := file.read(max(stated - size, _CHUNK_BYTES))):
             chunks.append(chunk)
             size += len(chunk)
     if max(stated, size) > most:

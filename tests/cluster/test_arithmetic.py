@@ -105,9 +105,14 @@ def test_a_pod_fits_a_node_of_exactly_our_requests_and_none_with_less(cluster, c
         for name, less in ((f"exact-{index}", 0), (f"short-{index}", 1)):
             rng.setstate(state)
             body = random_pod(rng, name, has_pod_level)
+            # Its own default for a pod-level request can fail its own check, which rounds each container up.
+            if "aggregate container requests" in cluster.post(body, dryRun="All").text:
+                continue
             wanted[name] = requests = parse_pod(body, "test").requests
             cluster.create(node_with(name, {key: amount - less for key, amount in requests.items()}), body)
             assert parse_pod(cluster.get("Pod", name), "stored").requests == requests
+
+    assert len(wanted) > 1.8 * count
 
     def verdicts():
         found = {}

@@ -10,9 +10,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.support.control_plane import ControlPlane, find_programs
-from tests.support.objects import node
+from tests.support.objects import node, profile
 from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -70,13 +71,21 @@ def test_a_page_works_as_written(page, tmp_path):
     assert follow([page], tmp_path, find_programs() if "kubectl patch" in page.read_text() else None)
 
 
+def an_agents_log():
+    (log,) = yaml.safe_load_all((ROOT / "tests/promises/stored/v1/observations.yaml").read_text())
+    log["spec"]["observations"][0]["members"][0]["profile"] = "default/busy"
+    return log
+
+
 @pytest.mark.long
 def test_installing_a_first_pod_and_upgrading_work_as_written(tmp_path):
     with ExitStack() as stack:
         (tmp_path / ".kube").mkdir()
         plane = ControlPlane(tmp_path / ".kube", stack)
         shutil.copy(plane.kubeconfig, tmp_path / ".kube" / "config")
-        plane.create(node("only"))
+        plane.kubectl("apply", "-f", ROOT / "manifests" / "rlsched" / "crds")
+        plane.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        plane.create(node("only"), profile("busy"), an_agents_log())
         printed = follow(ON_A_CLUSTER, tmp_path, plane.programs)
         assert plane.node_of("sac") == "only"
     assert "rlsched.io/predicted-retention" in printed

@@ -42,6 +42,17 @@ def _signal_tree(*signals: signal.Signals) -> None:
                 os.kill(pid, number)
 
 
+def _cause(error: Exception, program: str, environment: dict[str, str]) -> str:
+    if not isinstance(error, OSError):
+        return str(error)
+    # A folder on PATH that this user cannot enter makes every missing program look forbidden.
+    if isinstance(error, PermissionError) and error.filename == program and "/" not in program:
+        places = (Path(folder, program) for folder in os.get_exec_path(environment))
+        if not any(map(os.path.exists, places)):
+            return f"No such file or directory: {program}"
+    return f"{error.strerror}: {error.filename}"
+
+
 def _say(message: str) -> None:
     with suppress(OSError):
         os.write(1, message.encode(errors="replace") + b"\n")
@@ -93,9 +104,7 @@ def main() -> None:
             preexec_fn=enter,
         )
     except (OSError, ValueError, subprocess.SubprocessError) as error:
-        _say(
-            f"failed {error.strerror}: {error.filename}" if isinstance(error, OSError) else f"failed {error}"
-        )
+        _say(f"failed {_cause(error, order['argv'][0], order['env'])}")
     else:
         _say(f"started {job.pid}")
         reaper = threading.Thread(target=_reap, args=(job.pid,), daemon=True)

@@ -94,7 +94,11 @@ def test_one_profile_serves_all_seeds_and_lets_light_ones_pack(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL]
+    "number",
+    [
+        signal.SIGINT,
+        *(pytest.param(each, marks=pytest.mark.long) for each in (signal.SIGTERM, signal.SIGKILL)),
+    ],
 )
 def test_a_stop_leaves_nothing_running_and_a_rerun_skips_what_finished(tmp_path, number):
     slow = f"test -e go || {shlex.join(toy('--tag', tmp_path))}"

@@ -18,7 +18,7 @@ from tests.support.processes import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 ON_A_CLUSTER = [ROOT / "docs" / f"{name}.md" for name in ("cluster", "operations", "agent")]
-QUICK = {"chain", "placement", "prediction", "ray", "simulation"}
+QUICK = {"chain", "ray"}
 # tests/cli/test_installed.py runs the demo, the installs and the Dockerfile's steps.
 PRELUDE = f"""set -euo pipefail
 make() {{ command make --dry-run -C '{ROOT}' "$@"; }}

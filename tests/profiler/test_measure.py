@@ -133,6 +133,7 @@ def test_memory_that_is_held_only_between_reports_and_a_wrappers_thread_settings
     assert spec.threads.environment["OMP_NUM_THREADS"] == "3"
 
 
+@pytest.mark.long
 def test_a_job_that_lowers_its_own_priority_is_pressed_no_harder():
     spec = measure(["nice", "-n", "15", *toy("--busy", "--report-every", 1)], 6)
     assert spec.probe("light").retention == pytest.approx(1 / 2, abs=0.15)

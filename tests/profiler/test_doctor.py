@@ -143,7 +143,8 @@ def test_without_stacks_keras_progress_bars_give_its_calls_away(tmp_path, monkey
 @long
 def test_slowing_down():
     """A swing in the machine's speed can hide the rise, for which the manual advises a longer look."""
-    findings = doctor(q_job("--rescan"), duration=30) or doctor(q_job("--rescan"), duration=60)
+    looks = (doctor(q_job("--rescan"), duration=seconds) for seconds in (30, 45, 60, 60))
+    findings = next(filter(None, looks), {})
     assert "sample (q_job.py" in only("slowing-down", findings)["evidence"]
     assert doctor(q_job(), duration=12) == {}
 

@@ -58,9 +58,9 @@ def check_subject(command: list[str] | None, pid: int | None, log: Path | None) 
 
 
 def load_model(path: Path | None) -> "Model | None":
-    from rlsched.predictor import Model
+    from rlsched.predictor.model import as_model
 
-    return Model.load(path) if path else None
+    return as_model(path)
 
 
 def check_report(report: Path | None, inputs: Sequence[Path]) -> None:

@@ -31,17 +31,17 @@ class Lesson(NamedTuple):
 def learn(
     corpora: Sequence[Path],
     with_shipped: bool,
-    cluster: Path | None,
+    dump: Path | None,
     kubeconfig: Path | None,
     *,
     adopt: bool,
     served: Model | None,
 ) -> Lesson:
     """`served` is the model that `serve` was given, which is the one to beat until one has been adopted."""
-    if cluster and (kubeconfig or adopt):
+    if dump and (kubeconfig or adopt):
         raise InputError("--observations is a file, so it goes with neither --kubeconfig nor --adopt")
-    api = None if cluster else Api.require(kubeconfig, "to learn from")
-    documents = list(_fetch(api)) if api else read_documents([cluster or ""])
+    api = None if dump else Api.require(kubeconfig, "to learn from")
+    documents = list(_fetch(api)) if api else read_documents([dump or ""])
     logs, profiles = _parse(documents)
     if not (cases := observed_cases(logs, profiles.get)):
         raise InputError(

@@ -1,9 +1,7 @@
 """The `rlsched.io/` keys on pods and nodes."""
 
-import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -11,6 +9,7 @@ from rlsched.profiler.files.schema import check_name
 
 from ..placement.values import RACK
 from .quantity import parse_quantity
+from .spelling import nearest
 
 PROFILE = "rlsched.io/profile"
 MIN_RETENTION = "rlsched.io/min-retention"
@@ -75,12 +74,10 @@ def misspelt_node_labels(labels: Mapping[str, str]) -> Iterator[str]:
 
 def _misspelt(kind: str, keys: Iterable[str], known: tuple[str, ...]) -> Iterator[str]:
     meant = ((key, _meant(key[:_LONGEST_KEY], known)) for key in keys if key not in known)
-    for key, nearest in islice((each for each in meant if each[1]), _MOST_NOTES):
-        yield f"the {kind} {key[:_LONGEST_KEY]} is unknown and has no effect: did you mean {nearest}?"
+    for key, right in islice((each for each in meant if each[1]), _MOST_NOTES):
+        yield f"the {kind} {key[:_LONGEST_KEY]} is unknown and has no effect: did you mean {right}?"
 
 
-@lru_cache(maxsize=4096)
 def _meant(key: str, known: tuple[str, ...]) -> str | None:
     """The nearest, for any key under our prefix and for one whose prefix is nearly ours."""
-    cutoff = 0 if key.lower().startswith("rlsched.io/") else 0.85
-    return next(iter(difflib.get_close_matches(key.lower(), known, n=1, cutoff=cutoff)), None)
+    return nearest(key, known, 0 if key.lower().startswith("rlsched.io/") else 0.85)

@@ -128,10 +128,8 @@ def _ray_pods(spec: RayClusterSpec, name: str, path: str) -> Iterator[Template]:
         replicas = 0 if group.suspend else min(group.max_replicas, max(group.min_replicas, group.replicas))
         where = f"{path}workerGroupSpecs[{index}].template."
         infix = f"{group.group_name}-worker-"
-        hosts, spare = (
-            group.num_of_hosts,
-            max(0, replicas - group.min_replicas) * spec.enable_in_tree_autoscaling,
-        )
+        hosts = group.num_of_hosts
+        spare = max(0, replicas - group.min_replicas) if spec.enable_in_tree_autoscaling else 0
         yield Template(group.template, replicas * hosts, where, infix, worker, name, spare=spare * hosts)
 
 

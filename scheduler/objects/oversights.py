@@ -1,8 +1,7 @@
 """What a manifest's author meant to count, and placement would pass over: near-miss names and other kinds."""
 
 from collections.abc import Iterator
-from difflib import get_close_matches
-from functools import cache, lru_cache
+from functools import cache
 from itertools import islice
 
 from pydantic.alias_generators import to_camel
@@ -12,6 +11,7 @@ from rlsched.profiler.files.schema import Schema
 
 from .controllers import TEMPLATES
 from .shapes import Container, Metadata, PodSpec
+from .spelling import nearest
 
 _NEAR = 0.85  # no other field of Kubernetes' own comes this close to one that we read
 _LONGEST_NAME, _MOST_KEYS = 40, 100
@@ -24,12 +24,12 @@ def oversights(document: Document) -> Iterator[str]:
         yield from _near_misses(body.get("spec"), _COUNTS)
         for template in _templates(body):
             spec = template["spec"]
-            yield from _near_misses(template.get("metadata"), _fields(Metadata))
-            yield from _near_misses(spec, _fields(PodSpec))
+            yield from _near_misses(template.get("metadata"), *_fields(Metadata))
+            yield from _near_misses(spec, *_fields(PodSpec))
             for container in spec["containers"]:
-                yield from _near_misses(container, _fields(Container))
+                yield from _near_misses(container, *_fields(Container))
     elif kind not in KINDS:
-        if meant := _meant(kind[:_LONGEST_NAME], KINDS):
+        if meant := nearest(kind[:_LONGEST_NAME], KINDS, _NEAR):
             yield f"the kind {kind[:_LONGEST_NAME]} is unknown, and is passed over: did you mean {meant}?"
         elif kind == "TrainJob" or any(_templates(body)):  # its runtime holds the template
             yield f"pods of the kind {kind[:_LONGEST_NAME]} are not placed: give them as Pods or Jobs"
@@ -45,19 +45,14 @@ def _templates(value: object) -> Iterator[Json]:
         yield from _templates(inner)
 
 
-def _near_misses(mapping: object, known: tuple[str, ...]) -> Iterator[str]:
+def _near_misses(mapping: object, known: tuple[str, ...], heeded: tuple[str, ...] = ()) -> Iterator[str]:
     for key in islice(mapping, _MOST_KEYS) if isinstance(mapping, dict) else ():
-        if key not in known and (meant := _meant(name := str(key)[:_LONGEST_NAME], known)):
+        name = str(key)[:_LONGEST_NAME]
+        if name not in known and name not in heeded and (meant := nearest(name, known, _NEAR)):
             yield f"the field {name} is unknown and has no effect: did you mean {meant}?"
 
 
 @cache
-def _fields(schema: type[Schema]) -> tuple[str, ...]:
-    """Python's spellings are heeded too."""
-    return (*schema.model_fields, *map(to_camel, schema.model_fields))
-
-
-@lru_cache(maxsize=4096)
-def _meant(name: str, known: tuple[str, ...]) -> str | None:
-    spellings = {each.lower(): each for each in known if "_" not in each}
-    return next((spellings[near] for near in get_close_matches(name.lower(), spellings, 1, _NEAR)), None)
+def _fields(schema: type[Schema]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """In Kubernetes' spelling, and in Python's, which is heeded too."""
+    return tuple(map(to_camel, schema.model_fields)), tuple(schema.model_fields)

@@ -42,7 +42,8 @@ def read_trace(path: Path, cluster: Cluster) -> list[Arrival]:
     if len(rows) > MAX_JOBS:
         raise InputError(f"{source}: holds more than the limit of {MAX_JOBS:,} jobs")
     if rows and re.fullmatch(r"(grand )?totals?:?|sum:?", rows[-1][1]["name"], re.IGNORECASE):
-        warnings.warn(f"{source}: line {rows.pop()[0]}: a row of totals is passed over", stacklevel=2)
+        line, _, _ = rows.pop()
+        warnings.warn(f"{source}: line {line}: a row of totals is passed over", stacklevel=2)
     for line, cells, separator in rows:
         try:
             arrivals.append(arrival := _arrival(cells, str(line), gpu_resource, separator))

@@ -98,7 +98,7 @@ def _foresee(pod: Pod, cluster: Cluster, foresight: Foresight, rows: list[int]) 
     sites = list(map(cluster.table.sites.__getitem__, rows))
     by_gpus = {site.node.gpus: site.node for site in sites}
     newcomers = {gpus: cluster.occupant(pod, node) for gpus, node in by_gpus.items()}
-    outlooks = foresight.foresee([(site, newcomers[site.node.gpus]) for site in sites])
+    outlooks = foresight.foresee([(site, newcomers[site.node.gpus]) for site in sites], len(cluster.nodes))
     return dict(zip(rows, outlooks, strict=True))
 
 

@@ -14,7 +14,7 @@ from .occupant import Occupant
 from .settings import Settings
 from .site import Site
 
-_REMEMBERED = 30_000
+_FEWEST_REMEMBERED, _MOST_REMEMBERED = 1_000, 30_000
 _REMEMBERED_NEWCOMERS = 64
 Case = tuple[Site, Occupant]
 
@@ -41,12 +41,18 @@ class Foresight:
 
     def forget(self) -> None:
         """For when the model has been replaced."""
-        self._outlooks: LRUCache[tuple[float, bytes], Outlook] = LRUCache(_REMEMBERED)
-        self._as_it_is: LRUCache[float, Sequence[float]] = LRUCache(_REMEMBERED)
+        self._remember_anew(_FEWEST_REMEMBERED)
         self._beside_busiest: LRUCache[bytes, dict[float, float]] = LRUCache(_REMEMBERED_NEWCOMERS)
         self._gpus = GpuSharing(self.predictor)
 
-    def foresee(self, cases: Sequence[Case]) -> list[Outlook]:
+    def _remember_anew(self, cases: int) -> None:
+        self._outlooks: LRUCache[tuple[float, bytes], Outlook] = LRUCache(cases)
+        self._as_it_is: LRUCache[float, Sequence[float]] = LRUCache(cases)
+
+    def foresee(self, cases: Sequence[Case], cluster_nodes: int) -> list[Outlook]:
+        """A node's past states seldom return, so the memory is no larger than the cluster can use."""
+        if self._outlooks.maxsize < min(cluster_nodes * _REMEMBERED_NEWCOMERS, _MOST_REMEMBERED):
+            self._remember_anew(min(2 * cluster_nodes * _REMEMBERED_NEWCOMERS, _MOST_REMEMBERED))
         keys = [(site.figures.state, newcomer.key) for site, newcomer in cases]
         distinct = dict(zip(keys, cases, strict=True))
         outlooks = {key: known for key in distinct if (known := self._outlooks.get(key))}
@@ -60,7 +66,7 @@ class Foresight:
     def beside_busiest(self, sites: Sequence[Site], newcomer: Occupant) -> list[float]:
         """The newcomer's retention on each node if the busiest resident were its only neighbour."""
         known, failures = self._beside_busiest.pop(newcomer.key, {}), self.predictor.failures
-        if len(known) > _REMEMBERED // 10:
+        if len(known) > _MOST_REMEMBERED // 10:
             known = {}
         if new := [site for site in sites if site.figures.busiest_state not in known]:
             forecast = self.predictor.predict_mixes(

@@ -123,11 +123,11 @@ def test_a_pod_with_preferences_holds_three_nodes_until_it_is_bound_to_one(clock
 
 
 def test_nothing_accumulates_as_pods_come_and_go(clock, monkeypatch):
-    """The caches are made small, so that they are soon full."""
-    monkeypatch.setattr(foresight, "_REMEMBERED", 50)
+    """Four nodes need little memory of predictions, so it is soon full."""
+    monkeypatch.setattr(foresight, "_FEWEST_REMEMBERED", 50)
     monkeypatch.setattr(ledger_module, "_REMEMBERED_DELETIONS", 50)
     ledger, rng, live, blocks = ledger_with(clock, NODES), random.Random(0), [], []
-    for number in range(1501):
+    for number in range(2001):
         new = replace(pod(f"p{number}"), requests={"cpu": 100 * rng.randint(1, 20)})
         ledger.set_pod(new.identity, new)
         for node in ledger.filter(new, NODES)[1]:
@@ -136,7 +136,7 @@ def test_nothing_accumulates_as_pods_come_and_go(clock, monkeypatch):
         live.append(new)
         if len(live) > 14:
             ledger.set_pod(live.pop(0).identity, None)
-        if number in (500, 1500):
+        if number in (1000, 2000):
             gc.collect()
             blocks.append(sys.getallocatedblocks())
     assert blocks[1] - blocks[0] < 1000  # a block for each pod

@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -80,6 +81,16 @@ class Config:
     def sizes(self, *keys: str) -> tuple[int, ...] | None:
         return as_sizes(self.get(*keys))
 
+    def literals(self, key: str) -> object:
+        """A value that may be written as Python in a string."""
+        if not isinstance(value := self.get(key), str):
+            return value
+        try:
+            return literal_parts(value)
+        except ValueError as error:
+            warnings.warn(f"{self.path}: {self._prefix}{key}: {error}, so it is left out", stacklevel=2)
+            return None
+
     def training(self, **fields: object) -> Training:
         return Training.parse(fields, f"{self.path}: {self._prefix}".removesuffix(".").removesuffix(": "))
 
@@ -111,6 +122,9 @@ def literal_parts(source: str) -> object:
                 return node.value
         return None
 
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-        return value_of(ast.parse(source[:_LONGEST_SOURCE].strip(), mode="eval").body)
-    return None
+    if len(source) > _LONGEST_SOURCE:
+        raise ValueError(f"longer than the limit of {_LONGEST_SOURCE:,} characters")
+    try:
+        return value_of(ast.parse(source.strip(), mode="eval").body)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise ValueError("not a Python expression") from error

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..job_profile import Training
-from .config import Config, as_label, as_sizes, literal_parts
+from .config import Config, as_label, as_sizes
 from .framework import Framework
 
 _OFF_POLICY = ("crossq", "ddpg", "dqn", "qrdqn", "sac", "td3", "tqc")
@@ -46,7 +46,7 @@ def _training(config: Config, algorithm: object, environment: object, flags: Con
         images="Cnn" in str(config.get("policy")) or None,
         environments=environments,
         workers=environments if flags.get("vec_env") == "subproc" else 0,
-        hidden=_hidden(config.get("policy_kwargs")),
+        hidden=_hidden(config.literals("policy_kwargs")),
         batch=batch,
         updates_per_step=updates_per_step,
         buffer_size=buffer_size,
@@ -67,7 +67,6 @@ def _off_policy_updates(config: Config, is_dqn: bool, environments: int) -> floa
 
 
 def _hidden(options: object) -> tuple[int, ...] | None:
-    options = literal_parts(options) if isinstance(options, str) else options
     layers = options.get("net_arch") if isinstance(options, dict) else None
     if isinstance(layers, list) and layers and isinstance(layers[-1], dict):  # as before version 1.8
         layers = layers[-1]

@@ -255,9 +255,21 @@ def test_code_in_a_configuration_is_never_run(tmp_path):
 
 
 @given(st.text("dict(=[]),1{}:'-* a", max_size=40))
-def test_any_source_is_parsed_or_passed_over(source):
-    with suppress(SyntaxWarning):
+def test_any_source_is_parsed_or_refused(source):
+    with suppress(SyntaxWarning, ValueError):
         assert isinstance(literal_parts(source), dict | list | int | str | type(None))
+
+
+def test_a_network_that_cannot_be_read_is_named(tmp_path):
+    def hidden(source):
+        text = f"Hopper-v4: {{policy: MlpPolicy, policy_kwargs: '{source}'}}"
+        return estimate_from_files(saved(tmp_path, "sac.yml", text))[0].spec.training.hidden
+
+    assert hidden("dict(net_arch=[32])".ljust(10_000)) == (32,)
+    with pytest.warns(UserWarning, match="Hopper-v4.policy_kwargs: longer than the limit of 10,000"):
+        assert hidden("dict(net_arch=[32])".ljust(10_001)) is None
+    with pytest.warns(UserWarning, match="Hopper-v4.policy_kwargs: not a Python expression"):
+        assert hidden("dict(net_arch=[32)") is None
 
 
 def test_rl_zoos_fallbacks_are_followed(tmp_path):

@@ -110,7 +110,7 @@ def tune(
         notes.append(
             "It reports rarely, so its speed under pressure is an upper bound, and the gain may be more."
         )
-    return Tuning(trials, _choose(trials), notes)
+    return Tuning(trials, choose(trials), notes)
 
 
 def settings_for_sweep(spec: ProfileSpec | None, cpus: float, jobs: int) -> dict[str, str]:
@@ -167,10 +167,12 @@ def _trial(env: Mapping[str, str], recording: Recording) -> Trial:
     )
 
 
-def _choose(trials: list[Trial]) -> Trial:
+def choose(trials: list[Trial]) -> Trial:
     """The cheapest of those that are level with the best, or the job as it is if that is no dearer."""
     level = [trial for trial in trials if trial.merit * (1 + _DRIFT) >= max(each.merit for each in trials)]
     # A pool that sleeps can look like one thread, but it still grows with the node unless its size is set.
     cheapest = min(level, key=lambda t: (t.threads, COUNT_VARIABLES[0] not in t.env, t.cpu_cores))
     present = trials[0]
-    return present if present in level and present.cpu_cores < cheapest.cpu_cores + 0.3 else cheapest
+    # Alone, a job that mostly waits uses little CPU with any pool. In company, its threads spin.
+    is_no_dearer = present.threads <= cheapest.threads and present.cpu_cores < cheapest.cpu_cores + 0.3
+    return present if present in level and is_no_dearer else cheapest

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from rlsched.profiler.job_profile import Memory
-from rlsched.profiler.measuring.tuning import Trial
+from rlsched.profiler.measuring.tuning import Trial, choose
 from rlsched.scheduler.objects.patches import Target, patch_for
 from rlsched.scheduler.objects.shapes import Container
 from tests.support.control_plane import find_programs
@@ -87,6 +87,27 @@ def test_memory_is_never_lowered_and_gets_a_limit_only_if_its_peak_is_known(give
     resources = patch["spec"]["containers"][0]["resources"]
     assert (resources["requests"].get("memory"), resources["limits"].get("memory")) == request_and_limit
     assert (resources["requests"]["cpu"], resources["limits"]["cpu"]) == ("300m", "1")
+
+
+@pytest.mark.parametrize(
+    ("present", "is_kept"),
+    [
+        ((2, 0.34, 140.8, 86.1), False),  # measured: PPO that waits for a simulator
+        ((2, 0.34, 125, 123), False),
+        ((2, 0.34, 200, 123), True),
+        ((1, 0.40, 120, 115), True),
+        ((1, 0.90, 125, 123), False),
+        ((1, 0.34, 90, 90), False),
+    ],
+)
+def test_among_level_trials_the_fewest_threads_win_and_then_the_job_as_it_is(present, is_kept):
+    def trial(env, threads, cores, alone, pressed):
+        return Trial(env, threads, threads, cores, alone, pressed, False, 2, Memory(peak_bytes=1))
+
+    as_it_is = trial({}, *present)
+    passive = trial({"OMP_WAIT_POLICY": "PASSIVE"}, 1, 0.35, 124.2, 124.2)
+    single = trial({"OMP_NUM_THREADS": "1"}, 1, 0.36, 125.4, 122.8)
+    assert choose([as_it_is, passive, single]) is (as_it_is if is_kept else single)
 
 
 def test_a_container_whose_limit_is_unknown_gets_none():

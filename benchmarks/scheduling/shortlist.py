@@ -3,6 +3,7 @@
 import argparse
 import math
 import random
+import time
 from itertools import islice
 from unittest.mock import patch
 
@@ -52,12 +53,15 @@ def main() -> None:
         pods = [parse_pod(body, "fleet") for body in islice(fleet.arrivals(rng), args.pods)]
         cluster = ledger.snapshot()
         quick = added_yield(cluster, pods)
+        began_s = time.perf_counter()
         with patch.object(shortlist, "EXHAUSTIVE_UP_TO", math.inf):
             best = added_yield(cluster, pods)
+        each_ms = 1000 * (time.perf_counter() - began_s) / len(pods)
         load = cluster.table["cores"].sum() / cluster.table.cpus.sum()
         print(
             f"{node_count} nodes, {resident_count} residents, {load:.0%} of cores busy: {len(pods)} pods add"
             f" {quick:.1f} by the shortlist and {best:.1f} by every node, a loss of {1 - quick / best:.2%}"
+            f"; by every node, a pod takes {each_ms:.0f} ms"
         )
 
 

@@ -12,10 +12,11 @@ from rlsched.common.files.schema import as_name
 from rlsched.common.files.text import decode_text
 from rlsched.profiler.jobs.job import Command
 
+from .shell import mask_quoted
+
 MAX_LINE_BYTES = 100_000  # Linux takes no argument beyond 128 KiB
 _MANIFEST = re.compile(r"^(?:- )?[ \t]*[\"']?(?:apiVersion|kind)[\"']?[ \t]*:|\A\s*(?:\{\s*\"|\[\s*\{)", re.M)
 _SCRIPT = re.compile(r"(?P<file>[\w-]{1,60})\.(?:py|sh|jar|jl)\b|\s-m\s+(?P<module>[\w.]{1,60})")
-_QUOTED = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+\"""")
 _COMMENT = re.compile(r"(?<!\S)#")
 _SETS_SHELL_STATE = re.compile(
     r"(?:cd|export|source|set|unset|ulimit|umask|alias|\.|conda activate|module load)\s[^&|>]*+"
@@ -48,7 +49,7 @@ def _as_job(line: str, where: str) -> str:
     """Return the line as it is to be run, or refuse it if it cannot be a job by itself."""
     if "\0" in line or len(line.encode()) > MAX_LINE_BYTES:
         raise InputError(f"{where}: not a command: it holds a NUL, or over {MAX_LINE_BYTES:,} bytes")
-    syntax = _mask_quoted(line)
+    syntax = mask_quoted(line)
     if _END_OF_BLOCK.match(syntax):
         raise InputError(
             f"{where}: ends a block of several lines, but each line is a job: let the loop echo its"
@@ -84,7 +85,7 @@ def _logical_lines(text: str) -> Iterator[_Line]:
             first_number = number
         command += line.rstrip()
         if len(command) <= MAX_LINE_BYTES:
-            comment = _COMMENT.search(_mask_quoted(command)) if "#" in line else None
+            comment = _COMMENT.search(mask_quoted(command)) if "#" in line else None
             if comment:
                 command = command[: comment.start()]
             elif command.endswith("\\"):
@@ -93,8 +94,3 @@ def _logical_lines(text: str) -> Iterator[_Line]:
         if command.strip():
             yield _Line(first_number, command.strip())
         command = ""
-
-
-def _mask_quoted(line: str) -> str:
-    """Overwrite quoted and escaped text with underscores, which leaves shell syntax at the same offsets."""
-    return _QUOTED.sub(lambda quoted: "_" * len(quoted[0]), line)

@@ -2,8 +2,9 @@
 
 import json
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rlsched.common.api.job_profile import JobProfile, read_profiles
@@ -62,6 +63,24 @@ class Folder:
             version = body.get("version")
             raise InputError(f"{path}: has format {version!r:.20}, and this rlsched reads {FORMAT_VERSION}")
         return Record.parse(body, str(path))
+
+    def migrate_records(self, specs: Iterable[JobSpec]) -> None:
+        """Rename what version 0.1.0 left of lines that name variables. Their present values are assumed."""
+        migrated = 0
+        for spec in specs:
+            old = replace(spec, key=spec.first_key)
+            if old.key != spec.key and self._record_path(old).exists():
+                with naming_failures(self.path, "written"):
+                    with suppress(FileNotFoundError):
+                        self.log_path(old).rename(self.log_path(spec))
+                    self._record_path(old).rename(self._record_path(spec))
+                migrated += 1
+        if migrated:
+            warnings.warn(
+                f"an earlier rlsched ran {migrated} of these lines without noting their variables, which"
+                " are taken to have been as they are now: use --again if they were not",
+                stacklevel=2,
+            )
 
     def save_record(self, spec: JobSpec, record: Record) -> None:
         """Record the job's success, or warn if that cannot be written."""

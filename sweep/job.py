@@ -11,6 +11,7 @@ from rlsched.profiler.jobs.job import Job
 from rlsched.profiler.jobs.sampler import Sampler
 from rlsched.scheduler.report.timeline import JobHistory
 
+from .background import Background
 from .groups import SeedGroup
 from .specs import JobSpec
 
@@ -31,6 +32,7 @@ class SweepJob(JobHistory):
 
     # Its process.
     sampler: Sampler[Job] | None = None  # set while the job runs or is paused
+    background: Background | None = None  # set once its command has exited with 0
     gpu_indexes: list[int] = field(default_factory=list)
     cpus: list[int] = field(default_factory=list)  # those that it is confined to, if it is
     may_be_paused: bool = False  # it started before its profile was final, and has not been paused yet
@@ -83,6 +85,15 @@ class SweepJob(JobHistory):
         if self.group.profile and self.group.has_step_rate:
             return self.group.profile.steps_per_s
         return None
+
+    def exit_status(self, process: Job) -> int | None:
+        """Return how the job has ended, or None while its command or its work in the background goes on."""
+        if process.exit_status != 0:
+            return process.exit_status
+        if not self.spec.from_command_file:  # A pod ends with its command, as it would on a cluster.
+            return 0
+        self.background = self.background or Background(process, self.spec.command.argv)
+        return self.background.status()
 
     def summarize_retention(self) -> None:
         """Set the predicted and the observed retention over the whole run, for the report."""

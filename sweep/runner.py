@@ -30,6 +30,7 @@ from .job import SweepJob
 from .observer import SweepObserver
 from .planner import Planner, gpus_needed
 from .profiling import GroupProfiler
+from .shell import failing_with_its_pipes, starts_a_helper
 from .specs import Sweep
 from .workstation import Workstation, gpu_environment
 
@@ -80,6 +81,7 @@ def run_sweep(
 
 def _create_jobs(sweep: Sweep, folder: Folder, cpus: float, *, tune: bool, again: bool) -> list[SweepJob]:
     """Return the sweep's jobs, each either waiting, or skipped because it succeeded earlier."""
+    folder.migrate_records(sweep.specs)
     if again:
         for spec in sweep.specs:
             folder.delete_record(spec)
@@ -248,8 +250,11 @@ class _Runner:
         job.node = NODE_NAME
         job.started_s = self._now_s()
         self._owner_started_s.setdefault(job.spec.owner, job.started_s)
+        command = replace(job.spec.command, env=env)
+        if job.spec.from_command_file:
+            command = replace(command, argv=failing_with_its_pipes(command.argv))
         try:
-            process = Job(replace(job.spec.command, env=env), cpus=job.cpus, output=job.log_path)
+            process = Job(command, cpus=job.cpus, output=job.log_path)
         except (InputError, OSError) as error:
             job.state = "failed"
             job.cause = str(error)
@@ -287,8 +292,9 @@ class _Runner:
             job.training_s += elapsed_s
             job.predicted_work_s += elapsed_s * job.current_retention
 
-        if process.exit_status is not None:
-            self._finish(job, "failed" if process.exit_status else "done", describe_exit(process.exit_status))
+        status = job.exit_status(process)
+        if status is not None:
+            self._finish(job, "failed" if status else "done", describe_exit(status), status)
         elif cause := self._missed_deadline(job):
             self._finish(job, "hung", cause)
         elif sampler.idle_s > self._hang_timeout_s:
@@ -306,22 +312,27 @@ class _Runner:
         job.steps_per_s = sampler.steps_per_s
         job.reward = process.log.reward
 
-    def _finish(self, job: SweepJob, state: JobState, cause: str | None) -> None:
+    def _finish(self, job: SweepJob, state: JobState, cause: str, status: int | None = None) -> None:
         """Put a job into its last state, and begin to end whatever remains of its processes."""
         sampler = self._alive.pop(job)
         process = sampler.job
         self._needs_plan = True
         self._exits.unregister(process)
         process.read()  # the rest of its output
-        if state == "done":
-            _warn_of_background_processes(job, process)
+        if job.background and job.background.is_work and state != "stopped":
+            cause = f"its work in the background {cause}"
+        elif job.background and job.background.has_helpers and starts_a_helper(job.spec.command.argv):
+            warnings.warn(
+                f"{job.name} left processes running, which are ended: end it with `wait` to keep them",
+                stacklevel=2,
+            )
         process.terminate()
         self._terminating.append(process)
 
         job.state = state
         job.finished_s = self._now_s()
         job.sampler = None
-        job.exit_code = _shell_exit_code(process.exit_status)
+        job.exit_code = _shell_exit_code(status)
         if self._profiler.is_profiling(job):
             self._profiler.finish(job)
         if state == "done":
@@ -351,17 +362,10 @@ class _Runner:
         for job, sampler in list(self._alive.items()):
             process = sampler.job
             process.read()  # it may have succeeded since the last poll
-            self._finish(job, "done" if process.exit_status == 0 else "stopped", "the sweep was stopped")
+            status = job.exit_status(process)
+            self._finish(job, "done" if status == 0 else "stopped", "the sweep was stopped", status)
         for process in self._terminating:
             process.stop()
-
-
-def _warn_of_background_processes(job: SweepJob, process: Job) -> None:
-    if job.spec.from_command_file and "&" in process.command.argv[-1] and process.processes():
-        warnings.warn(
-            f"{job.name} left processes running, which are ended: end it with `wait` to keep them",
-            stacklevel=2,
-        )
 
 
 def _shell_exit_code(status: int | None) -> int:

@@ -23,6 +23,8 @@ from rlsched.profiler.jobs.manifests import command_of
 from rlsched.profiler.logs.output import compile_steps_regex
 
 from .command_file import is_manifest, read_commands
+from .hidden_grids import warn_of_hidden_grids
+from .shell import named_variables
 
 # Such a file was surely given by mistake, and each of its lines would be run by a shell.
 _REFUSED_SUFFIXES = (".py", ".ipynb", ".csv", ".tsv", ".md", ".log")
@@ -38,6 +40,7 @@ class JobSpec:
     pod: Pod
     command: Command
     key: str = ""  # names its record: the same in every run of the sweep, until the command changes
+    first_key: str = ""  # what `key` was in version 0.1.0, which ignored the variables that a line names
     deadline_s: float | None = None
     owner: str = ""
     owner_deadline_s: float | None = None  # counted from the start of the owner's first pod
@@ -77,6 +80,7 @@ def read_sweep(paths: Sequence[Path], steps_regex: str | None) -> Sweep:
         if document.kind == "JobProfile":
             profile = JobProfile.parse(document.body, document.where)
             profiles[NamespacedName(profile.namespace, profile.name)] = profile
+    warn_of_hidden_grids(spec.command for spec in specs if spec.from_command_file)
     return Sweep(list(_with_keys(specs)), profiles)
 
 
@@ -137,7 +141,8 @@ def _with_keys(specs: Sequence[JobSpec]) -> Iterator[JobSpec]:
     """Give each job the key under which its success is recorded.
 
     A line's key leaves out its name, which holds the line number. So a finished line is still skipped after
-    others were added above it. Identical lines are told apart by counting them.
+    others were added above it. Identical lines are told apart by counting them. The values of the variables
+    that a line names are part of it.
     """
     copies = Counter[str]()
     for spec in specs:
@@ -145,4 +150,6 @@ def _with_keys(specs: Sequence[JobSpec]) -> Iterator[JobSpec]:
         directory = os.path.abspath(spec.command.cwd or ".")  # noqa: PTH100
         digest = digest_of(name, spec.command.argv, dict(spec.command.env), directory)
         copies[digest] += 1
-        yield replace(spec, key=digest_of(digest, copies[digest]))
+        key = digest_of(digest, copies[digest])
+        variables = named_variables(spec.command.argv) if spec.from_command_file else {}
+        yield replace(spec, key=digest_of(key, variables) if variables else key, first_key=key)

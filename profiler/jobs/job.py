@@ -62,6 +62,7 @@ class Job(RunningJob):
         self._paused_at: float | None = None
         self._process_groups: set[int] = set()
         self.exit_status: int | None = None  # negative for a signal
+        self.background_status: int | None = None  # that of what outlived the command, once all has gone
         self._outputs: list[int] = []
         self._has_log = output is not None
         self._start(list(cpus), cgroup, output)
@@ -138,14 +139,21 @@ class Job(RunningJob):
                 if count is not None:
                     steps = count
             else:
-                line = self._status.readline().split()
-                self.exit_status = int(line[1]) if line else -signal.SIGKILL
-                self._poll.unregister(descriptor)
+                self._read_status()
         if size:
             self.last_output_s = self.now_s()
             rest_s = 0 if size > _BUSY_OUTPUT_BYTES else self._read_interval_s
             self._next_read_at = time.monotonic() + rest_s
         return steps
+
+    def _read_status(self) -> None:
+        line = self._status.readline().split()
+        status = int(line[1]) if line else -signal.SIGKILL
+        if self.exit_status is None:
+            self.exit_status = status
+        else:
+            self.background_status = status
+            self._poll.unregister(self._status.fileno())
 
     def _check_running(self) -> None:
         if self.exit_status is None:

@@ -5,7 +5,8 @@ nothing is left running or paused. As a subreaper, the supervisor also inherits 
 the same reason, it is the supervisor that makes and removes the job's cgroup.
 
 This file runs as a script under `python -I -S`, and so imports only the standard library. It reads one
-line of JSON, and answers `started PID` or `failed REASON`, then `exited STATUS`.
+line of JSON, and answers `started PID` or `failed REASON`, then `exited STATUS`. Once every process
+has gone it adds `ended STATUS`, with the first failure among those that outlived the job's own, or 0.
 """
 
 import ctypes
@@ -61,12 +62,19 @@ def _say(message: str) -> None:
 
 
 def _reap(job: int) -> None:
-    """Collect children until none is left, and report the exit status of the job's own process."""
+    """Collect children until none is left, and report how the job's own process and the later ones ended."""
+    has_exited = False
+    background_status = 0
     with suppress(ChildProcessError):
         while True:
-            pid, status = os.wait()
+            pid, wait_status = os.wait()
+            status = os.waitstatus_to_exitcode(wait_status)
             if pid == job:
-                _say(f"exited {os.waitstatus_to_exitcode(status)}")
+                has_exited = True
+                _say(f"exited {status}")
+            elif has_exited:
+                background_status = background_status or status
+    _say(f"ended {background_status}")
 
 
 def _end_tree(reaper: threading.Thread) -> None:

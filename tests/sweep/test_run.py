@@ -10,47 +10,9 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.objects import container, pod, profiles, workload, write
+from tests.support.objects import profiles, workload
 from tests.support.processes import RLSCHED, ROOT, STEPS, eventually, rlsched, running, tagged, toy
-
-CPUS = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
-needs_two_cpus = pytest.mark.skipif("," not in CPUS, reason="needs two CPUs")
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def job(name, command, profile=None, cpu="100m", **requests):
-    return pod(name, profile, containers=[container(cpu=cpu, **requests) | {"command": command}])
-
-
-def sweep(*jobs, tmp_path):
-    """Write manifests, or else commands, to a file and return its path."""
-    if isinstance(jobs[0], dict):
-        return write(tmp_path / "sweep.yaml", *jobs, *profiles())
-    lines = (each if isinstance(each, str) else shlex.join(each) for each in jobs)
-    path = tmp_path / "sweep.txt"
-    path.write_text("\n".join(lines))
-    return path
-
-
-def run(path, *flags, status=0):
-    """Run a sweep on two CPUs, and return each job's JSON by its name."""
-    done = rlsched(
-        "-c", CPUS, RLSCHED, "run", "-f", path, "--json", "--steps-regex", STEPS, *flags, program="taskset"
-    )
-    assert done.returncode == status, done.stderr
-    return {each["pod"]: each for each in json.loads(done.stdout)["jobs"]}
-
-
-def overlap_s(one, other):
-    return min(one["finished_s"], other["finished_s"]) - max(one["started_s"], other["started_s"])
-
-
-def most_at_once(jobs):
-    return max(sum(b["started_s"] <= a["started_s"] < b["finished_s"] for b in jobs) for a in jobs)
+from tests.support.sweeps import CPUS, job, most_at_once, needs_two_cpus, overlap_s, run, sweep
 
 
 def test_a_crash_a_hang_and_a_job_that_never_fits_are_reported_and_the_rest_go_on(tmp_path):

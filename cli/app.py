@@ -27,13 +27,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 # Everything after the job's first word is the job's, even without `--`.
-for job_command in (measuring.profile, diagnosing.doctor, diagnosing.tune):
+for job_command in (measuring.profile, diagnosing.doctor, diagnosing.tune, running.run):
     app.command(context_settings={"allow_interspersed_args": False})(job_command)
 for command in (
     estimating.estimate,
     predicting.predict,
     scheduling.place,
-    running.run,
     simulating.simulate,
     scheduling.serve,
     scheduling.agent,

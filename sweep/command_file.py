@@ -42,7 +42,7 @@ def read_commands(data: bytes, source: str, steps_regex: str | None) -> Iterator
     shell = shutil.which("bash") or "/bin/sh"  # dash would take `&>` for `&`, and seem to finish at once
     for number, line in _logical_lines(decode_text(data, source)):
         text = _as_job(line, where=f"{source}: line {number}")
-        yield Command(f"{as_name(_script_name(text))}-{number}", (shell, "-c", text), steps_regex)
+        yield Command(f"{script_name(text)}-{number}", (shell, "-c", text), steps_regex)
 
 
 def _as_job(line: str, where: str) -> str:
@@ -67,12 +67,12 @@ def _as_job(line: str, where: str) -> str:
     return line
 
 
-def _script_name(line: str) -> str:
+def script_name(line: str, default: str = "line") -> str:
     """Return the script or module that a line runs. No argument is used, since one may be a secret."""
     match = _SCRIPT.search(line)
     if not match:
-        return "line"
-    return match["file"] or match["module"]
+        return default
+    return as_name(match["file"] or match["module"])
 
 
 def _logical_lines(text: str) -> Iterator[_Line]:

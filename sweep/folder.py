@@ -15,6 +15,7 @@ from rlsched.common.files.schema import Amount, Schema
 from .specs import JobSpec
 
 FORMAT_VERSION = 1
+RESULTS_NAME = "results.csv"
 _MAX_RECORD_BYTES = 2**20
 _MAX_LOG_NAME = 200
 
@@ -46,7 +47,7 @@ class Folder:
         if spec.pod.namespace != "default":
             name = f"{spec.pod.namespace.replace('/', '-')[:40]}_{name}"
         # A shortened name may not be unique, and a line's number can pass to another command.
-        if len(name) > _MAX_LOG_NAME or spec.from_command_file:
+        if len(name) > _MAX_LOG_NAME or spec.origin != "pod":
             name = f"{name[:_MAX_LOG_NAME]}-{spec.key[:6]}"
         return self.path / "logs" / f"{name}.log"
 
@@ -92,6 +93,11 @@ class Folder:
         path = self._record_path(spec)
         with naming_failures(path, "written"):
             path.unlink(missing_ok=True)
+
+    def save_results(self, table: bytes) -> None:
+        """Store the jobs' results as CSV, or warn if that cannot be written."""
+        with _errors_as_warnings():
+            write_atomically(self.path / RESULTS_NAME, table)
 
     def load_profile(self, name: str) -> JobProfile | None:
         """Return a profile from an earlier sweep. One that cannot be read gives a warning and None."""

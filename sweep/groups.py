@@ -99,7 +99,7 @@ def assign_groups(
     assigned = []
     for spec in sweep.specs:
         # Pods that name the same profile are trusted to be alike, unless their thread settings differ.
-        identity = spec.pod.profile or without_seeds(spec.command)
+        identity = spec.pod.profile or without_seeds(spec.unseeded or spec.command)
         threads = thread_settings(_environment_of(spec))
         fingerprint = digest_of(identity, threads, cpu_model, machine.cpus)
         if fingerprint not in groups:
@@ -146,7 +146,8 @@ def _tuned(
 
 
 def _group_name(spec: JobSpec, digest: str) -> str:
-    stem = as_name(spec.pod.profile_name or spec.pod.name).rstrip("0123456789-")
+    name = spec.unseeded.name if spec.unseeded else spec.pod.profile_name or spec.pod.name
+    stem = as_name(name).rstrip("0123456789-")
     return f"{stem or 'job'}-{digest[:8]}"
 
 

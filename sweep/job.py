@@ -37,6 +37,8 @@ class SweepJob(JobHistory):
     cpus: list[int] = field(default_factory=list)  # those that it is confined to, if it is
     may_be_paused: bool = False  # it started before its profile was final, and has not been paused yet
     paused_at_s: float = 0.0
+    attempts: int = 0  # how often it was started in this run of the sweep
+    duration_s: float | None = None  # of its latest attempt, or of its success in an earlier run
     exit_code: int | None = None
     last_lines: list[str] = field(default_factory=list)  # the end of its output, if it did not succeed
 
@@ -90,10 +92,29 @@ class SweepJob(JobHistory):
         """Return how the job has ended, or None while its command or its work in the background goes on."""
         if process.exit_status != 0:
             return process.exit_status
-        if not self.spec.from_command_file:  # A pod ends with its command, as it would on a cluster.
+        if self.spec.origin == "pod":  # A pod ends with its command, as it would on a cluster.
             return 0
         self.background = self.background or Background(process, self.spec.command.argv)
         return self.background.status()
+
+    def note_progress(self, sampler: Sampler[Job]) -> None:
+        """Take over the steps, the speed and the reward that its process has reported."""
+        self.steps = sampler.job.counter.steps
+        self.steps_per_s = sampler.steps_per_s
+        self.reward = sampler.job.log.reward
+
+    def wait_again(self) -> None:
+        """Forget an attempt that has ended, so that the job starts afresh."""
+        self.state = "waiting"
+        self.cause = None
+        self.exit_code = None
+        self.finished_s = None
+        self.background = None
+        self.gpu_indexes = []
+        self.cpus = []
+        self.last_lines = []
+        self.training_s = 0.0
+        self.predicted_work_s = 0.0
 
     def summarize_retention(self) -> None:
         """Set the predicted and the observed retention over the whole run, for the report."""

@@ -4,8 +4,9 @@ import selectors
 import signal
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +31,7 @@ from .job import SweepJob
 from .observer import SweepObserver
 from .planner import Planner, gpus_needed
 from .profiling import GroupProfiler
+from .results import JobResult, as_csv
 from .shell import failing_with_its_pipes, starts_a_helper
 from .specs import Sweep
 from .workstation import Workstation, gpu_environment
@@ -53,49 +55,53 @@ class SweepResult(NamedTuple):
     stop_signal: int | None
 
 
-def run_sweep(
-    sweep: Sweep,
-    folder_path: Path,
-    *,
-    tune: bool,
-    again: bool,
-    hang_timeout_s: float,
-    model: Model | None,
-    on_tick: OnTick,
-) -> SweepResult:
-    """Run the jobs that have not yet succeeded in this folder, or all of them with `again`."""
+class RunOptions(NamedTuple):
+    """RunOptions hold what the user has chosen for a sweep, apart from its jobs."""
+
+    folder: Path
+    tune: bool
+    again: bool
+    retries: int
+    hang_timeout_s: float
+    model: Model | None
+
+
+def run_sweep(sweep: Sweep, options: RunOptions, on_tick: OnTick) -> SweepResult:
+    """Run the jobs that have not yet succeeded in the folder, or all of them with `again`."""
     require_linux()
-    if not hang_timeout_s >= 1:  # which also refuses NaN
-        raise InputError(f"the hang timeout must be at least 1 second, not {hang_timeout_s:g}")
+    if not options.hang_timeout_s >= 1:  # which also refuses NaN
+        raise InputError(f"the hang timeout must be at least 1 second, not {options.hang_timeout_s:g}")
     workstation = Workstation.detect()
-    with open_folder(folder_path) as folder:
-        jobs = _create_jobs(sweep, folder, workstation.node.cpus, tune=tune, again=again)
-        cpu_shares = None
-        jobs_to_run = sum(job.state == "waiting" for job in jobs)
-        if tune and jobs_to_run > 1:
-            cpu_shares = CpuShares(share_of_cores(workstation.node.cpus, jobs_to_run))
-        runner = _Runner(jobs, workstation, ModelPredictor(model), cpu_shares, folder, hang_timeout_s)
-        stop_signal = runner.run(on_tick)
+    with open_folder(options.folder) as folder:
+        jobs = _create_jobs(sweep, folder, workstation.node.cpus, options)
+        stop_signal = _Runner(jobs, workstation, folder, options).run(on_tick)
+        folder.save_results(as_csv([JobResult.of(job) for job in jobs]))
     return SweepResult(jobs, stop_signal)
 
 
-def _create_jobs(sweep: Sweep, folder: Folder, cpus: float, *, tune: bool, again: bool) -> list[SweepJob]:
+def _create_jobs(sweep: Sweep, folder: Folder, cpus: float, options: RunOptions) -> list[SweepJob]:
     """Return the sweep's jobs, each either waiting, or skipped because it succeeded earlier."""
     folder.migrate_records(sweep.specs)
-    if again:
+    if options.again:
         for spec in sweep.specs:
             folder.delete_record(spec)
     records = _usable_records(sweep, folder)
     groups = assign_groups(
-        sweep, None if again else folder, tune=tune, jobs_to_run=records.count(None), cpus=cpus
+        sweep,
+        None if options.again else folder,
+        tune=options.tune,
+        jobs_to_run=records.count(None),
+        cpus=cpus,
     )
     jobs = []
     for spec, group, record in zip(sweep.specs, groups, records, strict=True):
         floor = DEFAULT_FLOOR if spec.pod.min_retention is None else spec.pod.min_retention
-        job = SweepJob(spec.pod.name, floor, spec=spec, group=group, log_path=folder.log_path(spec))
+        name = spec.label or spec.pod.name
+        job = SweepJob(name, floor, spec=spec, group=group, log_path=folder.log_path(spec))
         if record:
             job.state = "skipped"
             job.exit_code = 0
+            job.duration_s = record.duration_s
             job.steps = record.steps
             job.reward = record.reward
             group.solo_duration_s = record.alone_s
@@ -115,24 +121,22 @@ class _Runner:
     """A _Runner owns the jobs' processes. It plans whenever something has changed, and polls at each tick."""
 
     def __init__(
-        self,
-        jobs: list[SweepJob],
-        workstation: Workstation,
-        predictor: ModelPredictor,
-        cpu_shares: CpuShares | None,
-        folder: Folder,
-        hang_timeout_s: float,
+        self, jobs: list[SweepJob], workstation: Workstation, folder: Folder, options: RunOptions
     ) -> None:
+        predictor = ModelPredictor(options.model)
         self._jobs = jobs
         self._workstation = workstation
         self._planner = Planner(workstation, FallbackPredictor(predictor))
         self._observer = SweepObserver(workstation, predictor)
-        self._cpu_shares = cpu_shares
         self._folder = folder
-        self._hang_timeout_s = hang_timeout_s
-        self._light_plan = light_plan(min(_SAMPLE_INTERVAL_S, hang_timeout_s / 4))
+        self._options = options
+        self._light_plan = light_plan(min(_SAMPLE_INTERVAL_S, options.hang_timeout_s / 4))
         self._profiler = GroupProfiler(folder)
         self._queue = [job for job in jobs if job.state == "waiting"]  # paused jobs rejoin it
+        self._cpu_shares: CpuShares | None = None
+        if options.tune and len(self._queue) > 1:
+            self._cpu_shares = CpuShares(share_of_cores(workstation.node.cpus, len(self._queue)))
+        self._retries = Counter[SweepJob]()
         self._alive: dict[SweepJob, Sampler[Job]] = {}  # the jobs that run or are paused
         self._terminating: list[Job] = []  # ended jobs whose remaining processes have yet to exit
         self._owner_started_s: dict[str, float] = {}
@@ -248,10 +252,11 @@ class _Runner:
         if self._cpu_shares and job.group.needs_affinity:
             job.cpus = self._cpu_shares.pick(self._running())
         job.node = NODE_NAME
+        job.attempts += 1
         job.started_s = self._now_s()
         self._owner_started_s.setdefault(job.spec.owner, job.started_s)
         command = replace(job.spec.command, env=env)
-        if job.spec.from_command_file:
+        if job.spec.origin != "pod":
             command = replace(command, argv=failing_with_its_pipes(command.argv))
         try:
             process = Job(command, cpus=job.cpus, output=job.log_path)
@@ -297,8 +302,8 @@ class _Runner:
             self._finish(job, "failed" if status else "done", describe_exit(status), status)
         elif cause := self._missed_deadline(job):
             self._finish(job, "hung", cause)
-        elif sampler.idle_s > self._hang_timeout_s:
-            self._finish(job, "hung", f"used no CPU and printed nothing for {self._hang_timeout_s:g} s")
+        elif sampler.idle_s > (timeout_s := self._options.hang_timeout_s):
+            self._finish(job, "hung", f"used no CPU and printed nothing for {timeout_s:g} s")
         elif has_new_sample:
             self._needs_plan |= job.is_stalled != was_stalled
             if self._cpu_shares:
@@ -308,9 +313,24 @@ class _Runner:
             if not self._profiler.is_profiling(job):
                 sampler.plan = self._light_plan  # for a job whose profile has just been completed
 
-        job.steps = process.counter.steps
-        job.steps_per_s = sampler.steps_per_s
-        job.reward = process.log.reward
+        job.note_progress(sampler)
+        if job.state in ("failed", "hung"):
+            self._retry_if_allowed(job)
+
+    def _retry_if_allowed(self, job: SweepJob) -> None:
+        """Queue a job again. A gang's member cannot start by itself, and a deadline is final."""
+        spec = job.spec
+        if spec.pod.gang or spec.deadline_s or spec.owner_deadline_s:
+            return
+        if self._retries[job] < self._options.retries:
+            self._retries[job] += 1
+            self._start_over(job, job.cause or "")
+
+    def _start_over(self, job: SweepJob, cause: str) -> None:
+        with suppress(OSError):  # the terminal may have gone
+            warnings.warn(f"{job.name} {cause}, and will run again", stacklevel=2)
+        job.wait_again()
+        self._queue.append(job)
 
     def _finish(self, job: SweepJob, state: JobState, cause: str, status: int | None = None) -> None:
         """Put a job into its last state, and begin to end whatever remains of its processes."""
@@ -319,6 +339,7 @@ class _Runner:
         self._needs_plan = True
         self._exits.unregister(process)
         process.read()  # the rest of its output
+        job.note_progress(sampler)
         if job.background and job.background.is_work and state != "stopped":
             cause = f"its work in the background {cause}"
         elif job.background and job.background.has_helpers and starts_a_helper(job.spec.command.argv):
@@ -331,6 +352,7 @@ class _Runner:
 
         job.state = state
         job.finished_s = self._now_s()
+        job.duration_s = process.now_s()
         job.sampler = None
         job.exit_code = _shell_exit_code(status)
         if self._profiler.is_profiling(job):
@@ -348,7 +370,7 @@ class _Runner:
         job.group.solo_duration_s = solo_duration_s
         steps = process.counter.steps
         record = Record(
-            pod=job.name,
+            pod=job.spec.pod.name,
             finished_at=timestamp(),
             duration_s=round(process.now_s(), 3),
             alone_s=round(solo_duration_s, 3),

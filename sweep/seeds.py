@@ -8,6 +8,7 @@ from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.jobs.manifests import INDEX_VARIABLE
 
 _SEED = re.compile(r"(seed[-_]?)\d+", re.IGNORECASE)
+_SEED_NAME = re.compile(r"(?:^|[-_.])seed$|^(?:seeds|rep|repeat|trial)$", re.IGNORECASE)
 # The ends of the names of settings that make no difference to a job's speed.
 _IRRELEVANT_SETTING = re.compile(
     r"(?:^|[-_.])(?:seed|output|tag|(?:out|output|log|save|run|exp|experiment|tensorboard|checkpoint|ckpt|wandb"
@@ -15,6 +16,11 @@ _IRRELEVANT_SETTING = re.compile(
     r"|^(?:--?(?:o|out|log|seeds)|[\d&]?>>?|tee)$",
     re.IGNORECASE,
 )
+
+
+def is_seed(name: str) -> bool:
+    """Return whether a parameter, such as `seed` or `env.seed`, only tells repeats of one setting apart."""
+    return bool(_SEED_NAME.search(name))
 
 
 def without_seeds(command: Command) -> list[str]:

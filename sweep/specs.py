@@ -6,15 +6,17 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from rlsched.common.api.job_profile import JobProfile
 from rlsched.common.errors import InputError
 from rlsched.common.files.disk import name_of, naming_failures, read_bytes
 from rlsched.common.files.documents import Document, parse_documents, read_documents
+from rlsched.common.files.schema import as_name
 from rlsched.common.objects.pods import to_pod
 from rlsched.common.objects.values import NamespacedName, Pod
 from rlsched.common.objects.workloads import MAX_PODS, Workload, read_workloads
@@ -22,8 +24,10 @@ from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.jobs.manifests import command_of
 from rlsched.profiler.logs.output import compile_steps_regex
 
-from .command_file import is_manifest, read_commands
+from .command_file import is_manifest, read_commands, script_name
+from .grid import expand_grid, fill_in
 from .hidden_grids import warn_of_hidden_grids
+from .seeds import is_seed
 from .shell import named_variables
 
 # Such a file was surely given by mistake, and each of its lines would be run by a shell.
@@ -32,7 +36,7 @@ _REFUSED_SUFFIXES = (".py", ".ipynb", ".csv", ".tsv", ".md", ".log")
 
 @dataclass(frozen=True)
 class JobSpec:
-    """One job as the user specified it, by a pod or by a line in a file of commands.
+    """One job as the user specified it, by a pod, a line in a file of commands, or a point on a grid.
 
     The `owner` fields describe the workload that the pod belongs to, such as a Kubernetes Job.
     """
@@ -45,7 +49,10 @@ class JobSpec:
     owner: str = ""
     owner_deadline_s: float | None = None  # counted from the start of the owner's first pod
     owner_parallelism: int = MAX_PODS
-    from_command_file: bool = False
+    origin: Literal["pod", "line", "command"] = "pod"
+    params: Mapping[str, str] = field(default_factory=dict)  # its point on the grid
+    label: str = ""  # those of its parameters in which the jobs differ
+    unseeded: Command | None = None  # a grid's command with * for its seed, however the script takes that
 
 
 @dataclass(frozen=True)
@@ -61,8 +68,13 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def read_sweep(paths: Sequence[Path], steps_regex: str | None) -> Sweep:
-    """Read a sweep from files and folders. Pods come first in it, and then the lines of command files."""
+def read_sweep(
+    paths: Sequence[Path], steps_regex: str | None, argv: Sequence[str] = (), grid: Sequence[str] = ()
+) -> Sweep:
+    """Read a sweep from files, folders and a command. Pods come first, then lines, and then the grid."""
+    if not argv and (grid or not paths):
+        example = "rlsched run --grid seed=1..5 -- python train.py --seed {seed}"
+        raise InputError(f"no command to run: give it after --, as in `{example}`, or give a file with -f")
     if steps_regex is not None:
         compile_steps_regex(steps_regex)  # refuses a bad one before any job starts
     documents, commands = _read_files(paths, steps_regex)
@@ -70,7 +82,10 @@ def read_sweep(paths: Sequence[Path], steps_regex: str | None) -> Sweep:
     specs: list[JobSpec] = []
     for workload in read_workloads(documents, to_completion=True):
         specs += _specs_of_workload(workload, steps_regex)
-    specs += _specs_of_commands(commands, {spec.pod.name for spec in specs})
+    others = [JobSpec(Pod("default", command.name), command, origin="line") for command in commands]
+    if argv:
+        others += _specs_of_grid(argv, grid, steps_regex)
+    specs += _with_free_names(others, {spec.pod.name for spec in specs})
     if not 0 < len(specs) <= MAX_PODS:
         cause = f"more than the limit of {MAX_PODS:,} jobs" if specs else "no pod and no command to run"
         raise InputError(f"{', '.join(map(str, paths))}: holds {cause}")
@@ -80,7 +95,7 @@ def read_sweep(paths: Sequence[Path], steps_regex: str | None) -> Sweep:
         if document.kind == "JobProfile":
             profile = JobProfile.parse(document.body, document.where)
             profiles[NamespacedName(profile.namespace, profile.name)] = profile
-    warn_of_hidden_grids(spec.command for spec in specs if spec.from_command_file)
+    warn_of_hidden_grids(spec.command for spec in specs if spec.origin != "pod")
     return Sweep(list(_with_keys(specs)), profiles)
 
 
@@ -125,16 +140,35 @@ def _specs_of_workload(workload: Workload, steps_regex: str | None) -> Iterator[
         )
 
 
-def _specs_of_commands(commands: Sequence[Command], taken_names: set[str]) -> Iterator[JobSpec]:
-    """Give each command a pod, with a number after its name if that name is taken."""
-    for command in commands:
-        name = command.name
-        copies = 1
+def _specs_of_grid(argv: Sequence[str], grid: Sequence[str], steps_regex: str | None) -> Iterator[JobSpec]:
+    points = expand_grid(grid, argv)
+    varied = [name for name, last in points[-1].params.items() if last != points[0].params[name]]
+    stem = script_name(" ".join(argv), default="job")
+    for params, words in points:
+        label = " ".join(f"{name}={params[name]}" for name in varied)
+        name = as_name(f"{stem} {label}")
+        command = Command(name, words, steps_regex)
+        unseeded = fill_in(argv, {key: "*" if is_seed(key) else value for key, value in params.items()})
+        yield JobSpec(
+            Pod("default", name),
+            command,
+            origin="command",
+            params=params,
+            label=label,
+            unseeded=Command(stem, unseeded),
+        )
+
+
+def _with_free_names(specs: Sequence[JobSpec], taken_names: set[str]) -> Iterator[JobSpec]:
+    """Put a number after each name that is taken."""
+    copies = Counter[str]()
+    for spec in specs:
+        stem = name = spec.pod.name
         while name in taken_names:
-            copies += 1
-            name = f"{command.name}-{copies}"
+            copies[stem] += 1
+            name = f"{stem}-{copies[stem] + 1}"
         taken_names.add(name)
-        yield JobSpec(Pod("default", name), replace(command, name=name), from_command_file=True)
+        yield replace(spec, pod=replace(spec.pod, name=name), command=replace(spec.command, name=name))
 
 
 def _with_keys(specs: Sequence[JobSpec]) -> Iterator[JobSpec]:
@@ -146,10 +180,10 @@ def _with_keys(specs: Sequence[JobSpec]) -> Iterator[JobSpec]:
     """
     copies = Counter[str]()
     for spec in specs:
-        name = () if spec.from_command_file else spec.pod.key.namespaced_name
+        name = spec.pod.key.namespaced_name if spec.origin == "pod" else ()
         directory = os.path.abspath(spec.command.cwd or ".")  # noqa: PTH100
         digest = digest_of(name, spec.command.argv, dict(spec.command.env), directory)
         copies[digest] += 1
         key = digest_of(digest, copies[digest])
-        variables = named_variables(spec.command.argv) if spec.from_command_file else {}
+        variables = {} if spec.origin == "pod" else named_variables(spec.command.argv)
         yield replace(spec, key=digest_of(key, variables) if variables else key, first_key=key)

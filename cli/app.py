@@ -33,6 +33,8 @@ for command in (
     estimating.estimate,
     predicting.predict,
     scheduling.place,
+    running.status,
+    running.stop,
     simulating.simulate,
     scheduling.serve,
     scheduling.agent,

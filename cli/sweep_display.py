@@ -1,6 +1,7 @@
 """Show a sweep as it runs: a live table on a terminal, and elsewhere a line for each change."""
 
 import math
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from rlsched.common.formatting import show_duration
 from rlsched.sweep.job import SweepJob
 from rlsched.sweep.runner import OnTick
 
+from .sweep_results import count_states
 from .terminal import format_rate, print_notice
 
 _REDRAW_INTERVAL_S = 1.0
@@ -23,17 +25,11 @@ _MAX_WAIT_REASONS = 4
 _UNFINISHED = ("running", "paused", "waiting")
 
 
-def count_states(jobs: Sequence[SweepJob]) -> str:
-    """Return how many jobs are in each state, such as "3 done, 1 failed"."""
-    counts = Counter(job.state for job in jobs)
-    return ", ".join(f"{count} {state}" for state, count in counts.items())
-
-
 @contextmanager
-def display() -> Iterator[OnTick]:
+def display(has_table: bool) -> Iterator[OnTick]:
     """Yield the callback that shows a sweep on standard error. The live table is erased at the end."""
     live = Live(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
-    if sys.stderr.isatty():
+    if has_table and sys.stderr.isatty():
         live.start()
     try:
         yield _Display(live).update
@@ -55,6 +51,8 @@ class _Display:
         self._drawn_at_s = now_s
         with suppress(OSError):  # the jobs must outlive a terminal that has gone
             self._print_state_changes(jobs)
+            if not os.isatty(2):  # the terminal may have closed
+                self._live.stop()
             if self._live.is_started:
                 self._live.update(_screen(jobs, now_s, self._live.console.height), refresh=True)
 

@@ -1,9 +1,11 @@
 """Print what a sweep's jobs achieved, and which settings won."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 
 from rlsched.common.formatting import show_duration
+from rlsched.sweep.job import SweepJob
 from rlsched.sweep.results import JobResult, Setting, ranked_settings
 
 from .terminal import format_rate, print_line, print_table
@@ -11,8 +13,16 @@ from .terminal import format_rate, print_line, print_table
 _MOST_ROWS = 40
 
 
+def count_states(jobs: Sequence[SweepJob | JobResult]) -> str:
+    """Return how many jobs are in each state, such as "3 done, 1 failed"."""
+    counts = Counter(job.state for job in jobs)
+    return ", ".join(f"{count} {state}" for state, count in counts.items())
+
+
 def print_results(jobs: Sequence[JobResult]) -> None:
     """Print a row for each job, and below them one for each setting of a grid, with the best first."""
+    if len(jobs) > _MOST_ROWS:  # Those that need attention are then the ones to show.
+        jobs = sorted(jobs, key=lambda job: (job.state == "waiting", job.has_succeeded))
     _print_rows(("job", "outcome", "time", "steps", "steps/s", "reward"), [_job_row(job) for job in jobs])
     settings = ranked_settings(jobs)
     if len(jobs) > 1 and any(setting.figures("reward") for setting in settings):

@@ -6,7 +6,7 @@ Text that comes from users is always printed as text, never as markup.
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rich import box
 from rich.console import Console
@@ -28,8 +28,9 @@ def print_line(text: str = "") -> None:
 
 
 def print_notice(label: str, text: str) -> None:
-    """Print a labelled line, such as `warning: ...`, on standard error."""
-    print(replace_controls(f"{label}: {text}"), file=sys.stderr)
+    """Print a labelled line, such as `warning: ...`, on standard error, unless its reader has gone."""
+    with suppress(OSError):
+        print(replace_controls(f"{label}: {text}"), file=sys.stderr)
 
 
 def format_rate(rate: float) -> str:

@@ -1,6 +1,7 @@
 """Store what a sweep leaves on disk: a log for each job, a record of each that succeeded, and profiles."""
 
 import json
+import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,10 @@ from .specs import JobSpec
 
 FORMAT_VERSION = 1
 RESULTS_NAME = "results.csv"
+STATUS_NAME = "status.json"
+OUTPUT_NAME = "run.log"
+_LOCK_NAME = ".lock"
+_STOP_NAME = ".stop"
 _MAX_RECORD_BYTES = 2**20
 _MAX_LOG_NAME = 200
 
@@ -94,10 +99,31 @@ class Folder:
         with naming_failures(path, "written"):
             path.unlink(missing_ok=True)
 
-    def save_results(self, table: bytes) -> None:
-        """Store the jobs' results as CSV, or warn if that cannot be written."""
+    def save(self, name: str, data: bytes) -> None:
+        """Store the results or the status, or warn if that cannot be written."""
         with _errors_as_warnings():
-            write_atomically(self.path / RESULTS_NAME, table)
+            write_atomically(self.path / name, data)
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether a sweep is running in it."""
+        try:
+            with (self.path / _LOCK_NAME).open("rb") as file:
+                lock(file, "it is in use", is_shared=True)
+        except InputError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    @property
+    def is_asked_to_stop(self) -> bool:
+        return os.path.exists(self.path / _STOP_NAME)  # noqa: PTH110
+
+    def ask_to_stop(self) -> None:
+        """Leave word for the sweep. Unlike a signal, that reaches it from any machine that has the folder."""
+        with naming_failures(self.path, "written"):
+            (self.path / _STOP_NAME).touch()
 
     def load_profile(self, name: str) -> JobProfile | None:
         """Return a profile from an earlier sweep. One that cannot be read gives a warning and None."""
@@ -134,7 +160,9 @@ def open_folder(path: Path) -> Iterator[Folder]:
     with naming_failures(path, "written"):
         for part in ("logs", "finished", "profiles"):
             (path / part).mkdir(parents=True, exist_ok=True)
-        file = (path / ".lock").open("ab")
+        file = (path / _LOCK_NAME).open("ab")
     with file:
         lock(file, f"{path}: another `rlsched run` is using it: give this one a --folder")
+        with naming_failures(path, "written"):
+            (path / _STOP_NAME).unlink(missing_ok=True)
         yield Folder(path)

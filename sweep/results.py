@@ -70,7 +70,7 @@ class JobResult(BaseModel):
             attempts=job.attempts,
             started_s=_rounded(job.started_s),
             finished_s=_rounded(job.finished_s),
-            duration_s=_rounded(job.duration_s),
+            duration_s=_rounded(job.sampler.job.now_s() if job.sampler else job.duration_s),
             steps=job.steps,
             steps_per_s=_rounded(job.steps_per_s),
             predicted_retention=_rounded(job.predicted_retention),

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR
 from rlsched.scheduler.report.timeline import JobState
 
 from .cpu_shares import CpuShares
-from .folder import Folder, Record, open_folder
+from .folder import RESULTS_NAME, Folder, Record, open_folder
 from .groups import assign_groups
 from .job import SweepJob
 from .observer import SweepObserver
@@ -34,6 +34,7 @@ from .profiling import GroupProfiler
 from .results import JobResult, as_csv
 from .shell import failing_with_its_pipes, starts_a_helper
 from .specs import Sweep
+from .status import Status, StatusWriter
 from .workstation import Workstation, gpu_environment
 
 _TICK_S = 0.1
@@ -74,8 +75,16 @@ def run_sweep(sweep: Sweep, options: RunOptions, on_tick: OnTick) -> SweepResult
     workstation = Workstation.detect()
     with open_folder(options.folder) as folder:
         jobs = _create_jobs(sweep, folder, workstation.node.cpus, options)
-        stop_signal = _Runner(jobs, workstation, folder, options).run(on_tick)
-        folder.save_results(as_csv([JobResult.of(job) for job in jobs]))
+        status = StatusWriter(folder)
+
+        def show(jobs: Sequence[SweepJob], now_s: float) -> None:
+            status.update(jobs, now_s)
+            on_tick(jobs, now_s)
+
+        stop_signal = _Runner(jobs, workstation, folder, options).run(show)
+        results = [JobResult.of(job) for job in jobs]
+        status.store(Status(running=False, eta_s=None, jobs=results))
+        folder.save(RESULTS_NAME, as_csv(results))
     return SweepResult(jobs, stop_signal)
 
 
@@ -151,12 +160,15 @@ class _Runner:
         """Loop until every job has ended or a signal comes, and return that signal."""
         with _deferring_signals() as signals, self._exits:
             try:
+                on_tick(self._jobs, self._now_s())
                 while (self._queue or self._alive) and not signals:
                     if self._needs_plan or self._now_s() > self._planned_at_s + _REPLAN_INTERVAL_S:
                         self._plan(signals)
                     on_tick(self._jobs, self._now_s())
                     self._exits.select(0 if self._needs_plan else _TICK_S)
                     self._poll_all()
+                    if self._folder.is_asked_to_stop:
+                        signals.append(signal.SIGTERM)
             finally:
                 self._stop_all()
         for job in self._jobs:
@@ -327,8 +339,7 @@ class _Runner:
             self._start_over(job, job.cause or "")
 
     def _start_over(self, job: SweepJob, cause: str) -> None:
-        with suppress(OSError):  # the terminal may have gone
-            warnings.warn(f"{job.name} {cause}, and will run again", stacklevel=2)
+        warnings.warn(f"{job.name} {cause}, and will run again", stacklevel=2)
         job.wait_again()
         self._queue.append(job)
 
@@ -402,8 +413,10 @@ def _deferring_signals() -> Iterator[list[int]]:
     """Collect stop signals in a list, so that none interrupts between a job's end and its record."""
     received: list[int] = []
     previous_handlers = {}
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # one that is ignored, as under nohup, stays so
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if (
+            signal.getsignal(number) != signal.SIG_IGN
+        ):  # one that is ignored, as in a script's background, stays so
             previous_handlers[number] = signal.signal(number, lambda caught, _: received.append(caught))
     try:
         yield received

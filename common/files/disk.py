@@ -120,12 +120,12 @@ def _replace_atomically(path: Path, data: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def lock(file: BinaryIO, refusal: str) -> None:
+def lock(file: BinaryIO, refusal: str, is_shared: bool = False) -> None:
     """Lock a file until it is closed. Raise InputError with `refusal` if another process has the lock."""
     import fcntl  # absent on Windows, where the rest of this module must still load
 
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, (fcntl.LOCK_SH if is_shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         raise InputError(refusal) from None
     except OSError:  # some network file systems have no locks, which is no reason to refuse

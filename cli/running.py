@@ -10,7 +10,16 @@ from typer import Exit, Option
 
 from rlsched.common.errors import JobError
 
-from .options import AsJson, JobCommand, ModelFile, ReportFile, StepsRegex, check_report, load_model
+from .options import (
+    AsJson,
+    JobCommand,
+    ModelFile,
+    ReportFile,
+    StepsRegex,
+    check_report,
+    load_model,
+    parse_memory,
+)
 from .terminal import print_json, print_line, print_notice
 
 if TYPE_CHECKING:
@@ -50,6 +59,10 @@ def run(
     retries: Annotated[
         int, Option(metavar="N", min=0, help="Run a job that fails up to so many more times.")
     ] = 0,
+    memory: Annotated[
+        str | None,
+        Option(metavar="QUANTITY", help="The most that the jobs may use together. By default, what is free."),
+    ] = None,
     hang_timeout: Annotated[
         float, Option(metavar="SECONDS", help="End a job that uses no CPU and prints nothing for this long.")
     ] = 600,
@@ -81,7 +94,8 @@ def run(
     from .sweep_results import count_states, print_results
 
     sweep = read_sweep(files or [], steps_regex, command or (), grid or ())
-    options = RunOptions(folder, tune, again, retries, hang_timeout, load_model(model))
+    memory_bytes = None if memory is None else parse_memory(memory)
+    options = RunOptions(folder, tune, again, retries, memory_bytes, hang_timeout, load_model(model))
     check_report(report, files or [])
     print_notice("note", _PACKING_NOTE)
     outlive_the_terminal(folder / OUTPUT_NAME)

@@ -39,6 +39,7 @@ class SeedGroup:
     summary: ProfileSummary | None = None  # what placement uses; it follows only significant changes
     is_profile_stable: bool = False  # the measured CPU use can be trusted, so CPU requests no longer count
     is_profile_final: bool = False  # no further job of the group will be profiled
+    is_profile_doubted: bool = False  # it was stored by an earlier sweep, and the script may have changed
     has_step_rate: bool = False  # the profile's steps/s were measured, and are no placeholder
     has_succeeded: bool = False  # one of its jobs succeeded in this run of the sweep
     min_memory_bytes: int = 0  # what it needed before --tune changed its settings
@@ -59,6 +60,21 @@ class SeedGroup:
         training = profile.spec.training
         if training and training.total_steps:
             self.solo_duration_s = training.total_steps / profile.spec.steps_per_s
+
+    def set_stored_profile(self, profile: JobProfile | None) -> None:
+        """Use an earlier sweep's profile, if there is one, until a job shows that it no longer holds."""
+        if profile:
+            self.set_final_profile(profile)
+            self.is_profile_doubted = True
+
+    def drop_profile(self, cores: float) -> None:
+        """Go by this use of the CPUs, until the next job to start has been profiled."""
+        peak_bytes = self.summary.peak_memory_bytes if self.summary else 0
+        self.summary = ProfileSummary.of_use(cores)._replace(peak_memory_bytes=peak_bytes)
+        self.is_profile_final = False
+        self.is_profile_doubted = False
+        self.has_step_rate = False
+        self.solo_duration_s = None
 
     def update_estimate(self, profile: ProfileSpec, *, has_step_rate: bool, is_stable: bool) -> bool:
         """Take a new estimate of the profile, and return whether it changed enough to plan again."""
@@ -119,11 +135,11 @@ def _new_group(
     pod = spec.pod
     group = SeedGroup(_group_name(spec, fingerprint))
     profile = given.get(pod.profile or NamespacedName(pod.namespace, group.name))
-    if not profile and folder:
-        profile = folder.load_profile(group.name)
     if profile:
         group.set_final_profile(profile)
-    elif pod.profile:
+    elif folder:
+        group.set_stored_profile(folder.load_profile(group.name))
+    if pod.profile and not group.profile:
         warnings.warn(f"JobProfile {pod.profile_name} was not given, so it is taken here", stacklevel=2)
     return group
 
@@ -139,9 +155,8 @@ def _tuned(
     tuned = SeedGroup(_group_name(spec, digest_of(fingerprint, changes)), tuned_env=changes)
     if group.profile:
         tuned.min_memory_bytes = group.profile.memory.most_bytes
-    profile = folder.load_profile(tuned.name) if folder else None
-    if profile:
-        tuned.set_final_profile(profile)
+    if folder:
+        tuned.set_stored_profile(folder.load_profile(tuned.name))
     return tuned
 
 

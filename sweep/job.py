@@ -4,6 +4,7 @@ import os
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from rlsched.common.api.job_profile import reserved_share_set_by, threads_set_by
@@ -12,6 +13,7 @@ from rlsched.profiler.jobs.sampler import Sampler
 from rlsched.scheduler.report.timeline import JobHistory
 
 from .background import Background
+from .command_file import script_name
 from .groups import SeedGroup
 from .specs import JobSpec
 
@@ -33,6 +35,9 @@ class SweepJob(JobHistory):
     # Its process.
     sampler: Sampler[Job] | None = None  # set while the job runs or is paused
     background: Background | None = None  # set once its command has exited with 0
+    oom_kills_at_start: int = 0  # the machine's count
+    had_neighbours: bool = False
+    cores_beyond_profile: float | None = None  # what it would now use alone, if that is far more
     gpu_indexes: list[int] = field(default_factory=list)
     cpus: list[int] = field(default_factory=list)  # those that it is confined to, if it is
     may_be_paused: bool = False  # it started before its profile was final, and has not been paused yet
@@ -48,6 +53,13 @@ class SweepJob(JobHistory):
     reward: float | None = None
     training_s: float = 0.0  # how long it has run, unpaused, since it first reported steps
     predicted_work_s: float = 0.0  # that time, weighted by `current_retention`
+
+    @cached_property
+    def script(self) -> str:
+        """What it runs, without the arguments. Such jobs are a first guess for each other."""
+        return script_name(
+            " ".join(self.spec.command.argv), default=self.spec.owner or self.spec.command.argv[0]
+        )
 
     @property
     def is_stalled(self) -> bool:
@@ -110,6 +122,7 @@ class SweepJob(JobHistory):
         self.exit_code = None
         self.finished_s = None
         self.background = None
+        self.cores_beyond_profile = None
         self.gpu_indexes = []
         self.cpus = []
         self.last_lines = []

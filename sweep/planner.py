@@ -25,12 +25,15 @@ from rlsched.scheduler.placement.yield_gain import TOLERATED_FALL
 
 from .groups import SeedGroup
 from .job import SweepJob
+from .memory import MemoryWatch
 from .workstation import Workstation
 
 # A job that adds less than this to the yield would only slow the others, and delay their results.
 _MIN_YIELD_GAIN = 0.2
 # So few busy seeds of an unprofiled group run at once that a wrong guess about them is soon corrected.
 _MAX_UNPROFILED_SEEDS = 2
+LACKS_MEMORY = "insufficient memory for what the jobs use or are growing to"
+_OTHER_WORK = "other work"  # No namespace has such a name.
 
 
 class _GroupRank(NamedTuple):
@@ -57,7 +60,8 @@ class _EquivalenceClass(NamedTuple):
 class Planner:
     """A Planner mirrors the live jobs as pods on one node, and asks placement which others fit there."""
 
-    def __init__(self, workstation: Workstation, predictor: FallbackPredictor) -> None:
+    def __init__(self, workstation: Workstation, predictor: FallbackPredictor, memory: MemoryWatch) -> None:
+        self._memory = memory
         self._node = workstation.node
         self._max_jobs = workstation.max_jobs
         self._node_predictor = NodePredictor(predictor)
@@ -66,10 +70,24 @@ class Planner:
         self._cluster = Cluster(settings, requests_are_weights=False)
         self._cluster.set_node(self._node.name, self._node)
         self._placed: dict[SweepJob, Pod] = {}  # the jobs that run or are paused
+        self._other_work: list[Pod] = []
 
     def set_corrections(self, corrections: Corrections) -> None:
         """Correct all predictions from now on by what has been seen on this machine."""
         self._cluster.recorrect(self._cluster.set_corrections(corrections))
+
+    def set_other_work(self, cores: float) -> None:
+        """Count other programs' use of the CPUs as jobs of one thread each, whose losses weigh as ours do."""
+        for pod in self._other_work:
+            self._cluster.remove_pod(pod.key, self._node.name)
+        count = math.ceil(cores)
+        self._other_work = [
+            Pod(_OTHER_WORK, str(index), node_name=self._node.name, min_retention=0.0)
+            for index in range(count)
+        ]
+        for pod in self._other_work:
+            self._cluster.set_pod_profile(pod.key, ProfileSummary.of_use(cores / count))
+            self._cluster.add_pod(pod, self._node.name)
 
     def sync(self, alive: Sequence[SweepJob]) -> None:
         """Replace the node's pods by these running and paused jobs, with their latest profiles."""
@@ -98,18 +116,27 @@ class Planner:
         active_groups = {job.group for job in self._placed}
         jobs_left = len(queue)
         is_reserved = False
+        free_bytes = self._memory.limit_bytes - sum(map(self._memory.need_bytes, self._placed))
         for leader, members in _gather_gangs(queue, self._in_start_order(queue, now_s)):
             equivalence_class = _equivalence_class(leader, active_groups)
+            need_bytes = sum(self._memory.need_bytes(job) for job in members if job not in self._placed)
+            if self._placed and leader.state != "paused" and need_bytes >= free_bytes:
+                for job in members:
+                    job.wait_reason = LACKS_MEMORY
+                continue
             if is_reserved:
                 reason = "the machine is kept for a paused job"
             elif equivalence_class in rejections:
                 reason = rejections[equivalence_class]
             else:
-                reason = self._try_to_place(members, is_tail=jobs_left < self._node.cpus)
+                reason = self._try_to_place(
+                    members, is_tail=jobs_left < self._node.cpus - len(self._other_work)
+                )
             for job in members:
                 job.wait_reason = reason
             if not reason:
                 jobs_left -= len(members)
+                free_bytes -= need_bytes
                 active_groups.add(leader.group)
                 yield from members
             elif not leader.cause:
@@ -182,11 +209,11 @@ class Planner:
         if rejected is None:
             # The last few start even for no gain, so that they do not end alone on an idle machine.
             starts_anyway = not running or (is_tail and jobs[0].group.is_profile_stable)
-            reason = (
-                "" if starts_anyway or _yield_gain(decisions) >= _MIN_YIELD_GAIN else "the cores are full"
-            )
+            reason = "" if starts_anyway or _yield_gain(decisions) >= _MIN_YIELD_GAIN else self._why_full()
         elif paused and not running:
             reason = ""  # a paused job holds its memory already, and must end for any to be freed
+        elif self._other_work and not running and _is_only_crowded(rejected):
+            reason = ""  # other work may never end, so one job always runs
         else:
             reason = _why_rejected(rejected)
             if not self._placed and not paused:  # it does not fit even on the empty machine
@@ -200,6 +227,9 @@ class Planner:
             for job in jobs:
                 self._add(job, paused=False)
         return reason
+
+    def _why_full(self) -> str:
+        return "the cores are full" + (", in part with other programs" if self._other_work else "")
 
     def _decide(self, jobs: Sequence[SweepJob]) -> list[Decision]:
         """Ask placement about one job, or about all members of a gang."""
@@ -292,6 +322,10 @@ def _profile_of(job: SweepJob, *, is_idle: bool) -> ProfileSummary:
     memory_bytes = max(group.min_memory_bytes, group.summary.peak_memory_bytes if group.summary else 0)
     if is_idle:
         profile = ProfileSummary.of_use(0.0)
+    elif job.cores_beyond_profile is not None:
+        profile = ProfileSummary.of_use(job.cores_beyond_profile)
+    elif group.is_profile_doubted and group.is_light:
+        profile = ProfileSummary.of_use(1.0)
     elif group.summary:
         profile = group.summary
     else:  # Whatever it requests, a job of which nothing is known may keep a core busy.
@@ -370,6 +404,10 @@ def _yield_gain(decisions: Sequence[Decision]) -> float:
     """Return what the jobs would add to the yield: their own retentions, less what their neighbours lose."""
     scores = [decision.candidates[0].score_parts for decision in decisions]
     return sum(parts["retention"] + parts["neighbours"] for parts in scores)
+
+
+def _is_only_crowded(decision: Decision) -> bool:
+    return all(rejection.level is Level.INTERFERENCE for rejection in decision.rejections)
 
 
 def _why_rejected(decision: Decision) -> str:

@@ -1,15 +1,21 @@
 """Profile each group of seeds by watching one of its jobs during its real run."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from rlsched.common.api.job_profile import profile_named
 from rlsched.profiler.jobs.job import Job
 from rlsched.profiler.jobs.sampler import Sampler
-from rlsched.profiler.measuring.passive import PassiveProfiler
+from rlsched.profiler.measuring.passive import PassiveProfiler, is_settled
 
 from .folder import Folder
 from .groups import SeedGroup
 from .job import SweepJob
+
+# A job's use is beyond its profile above this multiple of the profiled cores, and so many more.
+_TOLERATED_FACTOR = 1.5
+_TOLERATED_CORES = 0.25
+_SAMPLES_TO_REFUTE = 3
 
 
 class _Profiled(NamedTuple):
@@ -23,6 +29,7 @@ class GroupProfiler:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._profiled: dict[SeedGroup, _Profiled] = {}
+        self._samples_beyond = Counter[SeedGroup]()
 
     def start_if_needed(self, job: SweepJob, process: Job) -> Sampler[Job] | None:
         """Begin to profile a job that has just started, and return the sampler to poll for that.
@@ -45,6 +52,24 @@ class GroupProfiler:
         profiler.update()
         return self._update_group(job.group, is_last=profiler.is_complete)
 
+    def check(self, job: SweepJob, sampler: Sampler[Job]) -> bool:
+        """Compare any other job's new sample with its profile, and return whether to plan again."""
+        group = job.group
+        if group.summary is None or not sampler.samples or job.state != "running":
+            return False
+        cores = sampler.samples[-1].usage_alone.cores
+        was_beyond = job.cores_beyond_profile is not None
+        is_beyond = cores > _TOLERATED_FACTOR * group.summary.cores + _TOLERATED_CORES
+        job.cores_beyond_profile = cores if is_beyond else None
+        if not group.is_profile_doubted or not is_settled(sampler):
+            return is_beyond != was_beyond
+        self._samples_beyond[group] += is_beyond
+        if not is_beyond:
+            group.is_profile_doubted = False
+        elif self._samples_beyond[group] >= _SAMPLES_TO_REFUTE:
+            group.drop_profile(cores)
+        return True
+
     def finish(self, job: SweepJob) -> None:
         """Stop profiling a job that has ended."""
         if job.state == "done":
@@ -59,7 +84,7 @@ class GroupProfiler:
         changed = False
         if estimate:
             changed = group.update_estimate(
-                estimate, has_step_rate=profiler.knows_rate, is_stable=profiler.is_settled
+                estimate, has_step_rate=profiler.knows_rate, is_stable=is_settled(profiler.sampler)
             )
             if is_last and profiler.knows_rate:
                 profile = profile_named(group.name, estimate)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rlsched.common.api.job_profile import JAX_PREALLOCATE
 from rlsched.common.errors import InputError
-from rlsched.common.formatting import timestamp
+from rlsched.common.formatting import show_bytes, timestamp
 from rlsched.predictor.model import Model, ModelPredictor
 from rlsched.predictor.sharing.fallback import FallbackPredictor
 from rlsched.profiler.jobs.job import Job, describe_exit
@@ -28,8 +28,10 @@ from .cpu_shares import CpuShares
 from .folder import RESULTS_NAME, Folder, Record, open_folder
 from .groups import assign_groups
 from .job import SweepJob
+from .memory import MemoryWatch, count_oom_kills
 from .observer import SweepObserver
-from .planner import Planner, gpus_needed
+from .other_work import OtherWork
+from .planner import LACKS_MEMORY, Planner, gpus_needed
 from .profiling import GroupProfiler
 from .results import JobResult, as_csv
 from .shell import failing_with_its_pipes, starts_a_helper
@@ -63,6 +65,7 @@ class RunOptions(NamedTuple):
     tune: bool
     again: bool
     retries: int
+    memory_bytes: int | None
     hang_timeout_s: float
     model: Model | None
 
@@ -72,7 +75,7 @@ def run_sweep(sweep: Sweep, options: RunOptions, on_tick: OnTick) -> SweepResult
     require_linux()
     if not options.hang_timeout_s >= 1:  # which also refuses NaN
         raise InputError(f"the hang timeout must be at least 1 second, not {options.hang_timeout_s:g}")
-    workstation = Workstation.detect()
+    workstation = Workstation.detect(options.memory_bytes)
     with open_folder(options.folder) as folder:
         jobs = _create_jobs(sweep, folder, workstation.node.cpus, options)
         status = StatusWriter(folder)
@@ -132,10 +135,12 @@ class _Runner:
     def __init__(
         self, jobs: list[SweepJob], workstation: Workstation, folder: Folder, options: RunOptions
     ) -> None:
+        self._other_work = OtherWork(workstation.node.cpus)
+        self._memory = MemoryWatch(options.memory_bytes)
         predictor = ModelPredictor(options.model)
         self._jobs = jobs
         self._workstation = workstation
-        self._planner = Planner(workstation, FallbackPredictor(predictor))
+        self._planner = Planner(workstation, FallbackPredictor(predictor), self._memory)
         self._observer = SweepObserver(workstation, predictor)
         self._folder = folder
         self._options = options
@@ -161,6 +166,8 @@ class _Runner:
         with _deferring_signals() as signals, self._exits:
             try:
                 on_tick(self._jobs, self._now_s())
+                if len(self._queue) > 1:
+                    self._other_work.wait_for_first_reading()
                 while (self._queue or self._alive) and not signals:
                     if self._needs_plan or self._now_s() > self._planned_at_s + _REPLAN_INTERVAL_S:
                         self._plan(signals)
@@ -186,6 +193,7 @@ class _Runner:
         self._needs_plan = False
         self._observe()
         self._planner.set_corrections(self._observer.corrections)
+        self._planner.set_other_work(self._other_work.cores)
         self._pause_misplaced_jobs()
         self._fail_expired_jobs()
         candidates = [job for job in self._queue if job.state != "failed"]
@@ -265,6 +273,10 @@ class _Runner:
             job.cpus = self._cpu_shares.pick(self._running())
         job.node = NODE_NAME
         job.attempts += 1
+        job.oom_kills_at_start = count_oom_kills()
+        job.had_neighbours = bool(self._alive)
+        for other in self._alive:
+            other.had_neighbours = True
         job.started_s = self._now_s()
         self._owner_started_s.setdefault(job.spec.owner, job.started_s)
         command = replace(job.spec.command, env=env)
@@ -292,12 +304,29 @@ class _Runner:
         self._polled_at_s = now_s
         for job in list(self._alive):
             self._poll(job, elapsed_s)
+        self._needs_plan |= self._other_work.update()
+        if self._memory.update(list(self._alive)):
+            self._keep_within_memory()
         if now_s > self._observed_at_s + _OBSERVE_INTERVAL_S:
             self._needs_plan |= self._observe()
         for process in list(self._terminating):
             if process.has_terminated:
                 process.stop()
                 self._terminating.remove(process)
+
+    def _keep_within_memory(self) -> None:
+        if job := self._memory.job_to_restart():
+            self._memory.ask_more_room(job, was_killed=False)
+            self._finish(job, "stopped", "was ended before the jobs' memory ran out")
+            self._start_over(job)
+        elif self._memory.is_over_users_limit:
+            limit = show_bytes(self._options.memory_bytes or 0)
+            for job in list(self._alive):
+                self._finish(job, "failed", f"needs more memory than the {limit} that --memory allows")
+        # A projection that has fallen may let a job start.
+        self._needs_plan |= any(job.wait_reason == LACKS_MEMORY for job in self._queue) and (
+            self._now_s() > self._planned_at_s + _SAMPLE_INTERVAL_S
+        )
 
     def _poll(self, job: SweepJob, elapsed_s: float) -> None:
         """Read a job's progress, sample it if that is due, and finish it if it has exited or hangs."""
@@ -322,6 +351,8 @@ class _Runner:
                 self._cpu_shares.confine_if_needed(job, self._running())
             if self._profiler.is_profiling(job):
                 self._needs_plan |= self._profiler.update(job)
+            else:
+                self._needs_plan |= self._profiler.check(job, sampler)
             if not self._profiler.is_profiling(job):
                 sampler.plan = self._light_plan  # for a job whose profile has just been completed
 
@@ -334,12 +365,18 @@ class _Runner:
         spec = job.spec
         if spec.pod.gang or spec.deadline_s or spec.owner_deadline_s:
             return
-        if self._retries[job] < self._options.retries:
+        was_killed = job.exit_code == 128 + signal.SIGKILL and count_oom_kills() > job.oom_kills_at_start
+        if was_killed:
+            job.cause = "was killed for lack of memory"
+        if was_killed and job.had_neighbours:
+            self._memory.ask_more_room(job, was_killed=True)
+            self._start_over(job)
+        elif self._retries[job] < self._options.retries:
             self._retries[job] += 1
-            self._start_over(job, job.cause or "")
+            self._start_over(job)
 
-    def _start_over(self, job: SweepJob, cause: str) -> None:
-        warnings.warn(f"{job.name} {cause}, and will run again", stacklevel=2)
+    def _start_over(self, job: SweepJob) -> None:
+        warnings.warn(f"{job.name} {job.cause}, and will run again", stacklevel=2)
         job.wait_again()
         self._queue.append(job)
 
@@ -366,6 +403,7 @@ class _Runner:
         job.duration_s = process.now_s()
         job.sampler = None
         job.exit_code = _shell_exit_code(status)
+        self._memory.forget(job)
         if self._profiler.is_profiling(job):
             self._profiler.finish(job)
         if state == "done":

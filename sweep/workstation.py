@@ -25,10 +25,11 @@ class Workstation:
     max_jobs: int  # how many the limit on open files allows at once
 
     @classmethod
-    def detect(cls) -> Self:
+    def detect(cls, most_bytes: int | None = None) -> Self:
         """Describe this machine, within a container's limits and less the memory that others hold."""
         node = local_node()
         memory_bytes = read_memory_room().free_bytes
+        memory_bytes = min(memory_bytes, most_bytes or memory_bytes)
         allocatable = {"cpu": round(1000 * node.cpus), "memory": memory_bytes, "pods": MAX_PODS}
         devices = read_devices()
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")

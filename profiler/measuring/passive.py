@@ -39,6 +39,16 @@ def light_plan(interval_s: float) -> SamplingPlan:
     return SamplingPlan(_WARM_UP_S, counters=Interval(interval_s, longest_s=10.0, budget_cores=0.004))
 
 
+def is_settled(sampler: Sampler[Job]) -> bool:
+    """Return whether a job has been seen for long enough that others can be admitted by its use.
+
+    That needs only the warm-up's minimum, and no steady rate, since cores would stand idle meanwhile.
+    """
+    first = sampler.first_report
+    settled_s = min(_SILENT_S, first.at_s + _WARM_UP_S) if first else _SILENT_S
+    return sampler.job.now_s() >= settled_s
+
+
 class PassiveProfiler:
     """A PassiveProfiler has a profile of a running job ready at any time, which improves as the job runs.
 
@@ -51,16 +61,6 @@ class PassiveProfiler:
         self._recording = Recording(self.sampler)
         self._learning_seen_s: float | None = None
         self._resources_due_s = 0.0
-
-    @property
-    def is_settled(self) -> bool:
-        """Return whether the job has been seen for long enough that others can be admitted by its use.
-
-        That needs only the warm-up's minimum, and no steady rate, since cores would stand idle meanwhile.
-        """
-        first = self.sampler.first_report
-        settled_s = min(_SILENT_S, first.at_s + _WARM_UP_S) if first else _SILENT_S
-        return self._job.now_s() >= settled_s
 
     @property
     def is_complete(self) -> bool:

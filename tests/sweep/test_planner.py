@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import pytest
+
 from rlsched.common.objects.values import GPU, Gpus, Node, Pod
 from rlsched.predictor.sharing.fallback import FallbackPredictor, PriorPredictor
 from rlsched.predictor.sharing.profile_summary import ProfileSummary
 from rlsched.profiler.jobs.job import Command
 from rlsched.sweep.groups import SeedGroup
 from rlsched.sweep.job import SweepJob
+from rlsched.sweep.memory import MemoryWatch
 from rlsched.sweep.planner import Planner
 from rlsched.sweep.specs import JobSpec
 from rlsched.sweep.workstation import Workstation
@@ -19,7 +22,7 @@ def planner_for(cpus, gpus=0):
     allocatable = {"cpu": 1000 * cpus, "memory": 8 * GIB, "pods": 100, GPU: 4 * gpus}
     cards = Gpus(GPU, gpus, 4, 16 * GIB, "v100", False) if gpus else None
     workstation = Workstation(Node("here", cpus, allocatable, gpus=cards), list(range(gpus)), 100)
-    return Planner(workstation, FallbackPredictor(PriorPredictor()))
+    return Planner(workstation, FallbackPredictor(PriorPredictor()), MemoryWatch(None))
 
 
 def job(name, requests=None, cores=None, peak_gib=0, **fields):
@@ -93,3 +96,19 @@ def test_a_job_that_needs_a_gpu_where_there_is_none_does_not_wait_for_others_to_
     on_gpu = job("on-gpu", {GPU: 1})
     assert started(planner_for(4), on_gpu, alive=[job("running", cores=1)]) == []
     assert on_gpu.cause == "insufficient nvidia.com/gpu (needs 1, and the machine has 0)"
+
+
+@pytest.mark.parametrize(("other_cores", "count"), [(0, 8), (3, 5), (8, 1), (30, 1)])
+@pytest.mark.parametrize("cores", [None, 1])
+def test_51_other_work_leaves_fewer_jobs_but_always_one(other_cores, count, cores):
+    planner = planner_for(8)
+    planner.set_other_work(other_cores)
+    assert len(started(planner, *(job(f"j{index}", cores=cores) for index in range(30)))) == count
+
+
+def test_49_a_light_profile_from_an_earlier_sweep_is_not_believed_at_first():
+    jobs = [job(f"j{index}", cores=0.1) for index in range(14)]
+    assert len(started(planner_for(2), *jobs)) == 14
+    for each in jobs:
+        each.group.is_profile_doubted = True
+    assert len(started(planner_for(2), *jobs)) == 2

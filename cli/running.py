@@ -87,7 +87,8 @@ def run(
     from rlsched.scheduler.report.timeline import Timeline
     from rlsched.sweep.folder import OUTPUT_NAME, RESULTS_NAME
     from rlsched.sweep.results import JobResult
-    from rlsched.sweep.runner import RunOptions, run_sweep
+    from rlsched.sweep.run import run_sweep
+    from rlsched.sweep.runner import RunOptions
     from rlsched.sweep.specs import read_sweep
 
     from .sweep_display import display

@@ -1,5 +1,6 @@
 """Tell work that a command left in the background, which is waited for, from helpers, which end with it."""
 
+import signal
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ _JUST_STARTED_S = 1.0
 _MOST_LAUNCHER_CPU_S = 0.5  # A command that used more has done work of its own.
 _WATCHED_S = 1.5
 _WORKING_CORES = 0.2
+_ENDED_ON_PURPOSE = (-signal.SIGTERM, 128 + signal.SIGTERM)  # as a script ends its helper when it exits
 
 
 class Background:
@@ -28,6 +30,8 @@ class Background:
         self._job = job
         self._at_exit = take_snapshot(job)
         self._is_watching = job.reaped_cpu_s() < _MOST_LAUNCHER_CPU_S
+        # A real job's own leftovers, such as a pool's workers, are not worth a warning.
+        self.may_be_misjudged = self._is_watching or starts_a_helper(argv)
         ages_s = _ages_of_orphans_s(self._at_exit.processes)
         # With none left, any work has ended already, and only a launcher's status is of interest.
         has_only_launched = min(ages_s) < _JUST_STARTED_S if ages_s else self._is_watching
@@ -46,7 +50,9 @@ class Background:
                 return None
             self._is_watching = False
             self.is_work = take_snapshot(self._job).since(self._at_exit).cores > _WORKING_CORES
-        return self._job.background_status if self.is_work else 0
+        status = self._job.background_status if self.is_work else 0
+        is_just_after_exit = self._job.now_s() < self._at_exit.at_s + _WATCHED_S
+        return 0 if status in _ENDED_ON_PURPOSE and is_just_after_exit else status
 
 
 def _ages_of_orphans_s(processes: list[psutil.Process]) -> list[float]:

@@ -38,16 +38,21 @@ class _Growth:
 
     def __init__(self) -> None:
         self.now = _Reading(0.0, 0, False)
-        self.latest_bytes_per_s = 0.0
+        self._latest_rates = deque([0.0], maxlen=2)
         self._spaced: deque[_Reading] = deque(maxlen=3)  # far enough apart to span a cycle of updates
 
     def add(self, reading: _Reading) -> None:
         if reading.at_s > self.now.at_s:
-            self.latest_bytes_per_s = _rate(self.now, reading)
+            self._latest_rates.append(_rate(self.now, reading))
         self.now = reading
         spacing_s = max(0.5, reading.at_s / 10)
         if reading.has_begun and (not self._spaced or reading.at_s >= self._spaced[-1].at_s + spacing_s):
             self._spaced.append(reading)
+
+    @property
+    def latest_bytes_per_s(self) -> float:
+        """How fast it is growing right now. One jump is no growth."""
+        return min(self._latest_rates)
 
     @property
     def is_known(self) -> bool:
@@ -55,7 +60,7 @@ class _Growth:
 
     @property
     def projected_bytes(self) -> float:
-        """Its size if it keeps growing for as long again, or for a minute. One jump is no growth."""
+        """Its size if it keeps growing for as long again, or for a minute."""
         bytes_per_s = min(_rate(*pair) for pair in pairwise(self._spaced)) if self.is_known else 0.0
         return self.now.size_bytes + bytes_per_s * max(_SHORTEST_HORIZON_S, self.now.at_s)
 
@@ -118,11 +123,12 @@ class MemoryWatch:
     def job_to_restart(self) -> SweepJob | None:
         """Return the job that loses the least by starting again, if the jobs are about to pass the limit."""
         bytes_per_s = sum(growth.latest_bytes_per_s for growth in self._growths.values())
-        is_our_doing = bytes_per_s > _LEAST_GROWTH_BYTES_PER_S or self.is_over_users_limit
-        if not is_our_doing or self._total_bytes + 2 * self._interval_s * bytes_per_s <= self.limit_bytes:
+        is_growing = bytes_per_s > _LEAST_GROWTH_BYTES_PER_S
+        is_near = self._total_bytes + 2 * self._interval_s * bytes_per_s > self.limit_bytes
+        if len(self._growths) < 2 or not ((is_growing and is_near) or self.is_over_users_limit):
             return None
         by_age = sorted(self._growths, key=lambda job: self._growths[job].now.at_s)
-        return next((job for job in by_age[:-1] if not job.spec.pod.gang), None)
+        return next((job for job in by_age if not job.spec.pod.gang), None)
 
     @property
     def is_over_users_limit(self) -> bool:

@@ -20,23 +20,18 @@ from rlsched.profiler.jobs.job import Job, describe_exit
 from rlsched.profiler.jobs.sampler import Sampler
 from rlsched.profiler.measuring.passive import light_plan
 from rlsched.profiler.measuring.tuning import share_of_cores
-from rlsched.profiler.system.machine import NODE_NAME, require_linux
-from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR
+from rlsched.profiler.system.machine import NODE_NAME
 from rlsched.scheduler.report.timeline import JobState
 
 from .cpu_shares import CpuShares
-from .folder import RESULTS_NAME, Folder, Record, open_folder
-from .groups import assign_groups
+from .folder import Folder, Record
 from .job import SweepJob
 from .memory import MemoryWatch, count_oom_kills
 from .observer import SweepObserver
 from .other_work import OtherWork
 from .planner import LACKS_MEMORY, Planner, gpus_needed
 from .profiling import GroupProfiler
-from .results import JobResult, as_csv
-from .shell import failing_with_its_pipes, starts_a_helper
-from .specs import Sweep
-from .status import Status, StatusWriter
+from .shell import without_hidden_failures
 from .workstation import Workstation, gpu_environment
 
 _TICK_S = 0.1
@@ -51,13 +46,6 @@ _LAST_LINES = 5
 OnTick = Callable[[Sequence[SweepJob], float], None]
 
 
-class SweepResult(NamedTuple):
-    """A SweepResult holds what became of each job, and the signal that stopped the sweep, if any did."""
-
-    jobs: list[SweepJob]
-    stop_signal: int | None
-
-
 class RunOptions(NamedTuple):
     """RunOptions hold what the user has chosen for a sweep, apart from its jobs."""
 
@@ -70,67 +58,8 @@ class RunOptions(NamedTuple):
     model: Model | None
 
 
-def run_sweep(sweep: Sweep, options: RunOptions, on_tick: OnTick) -> SweepResult:
-    """Run the jobs that have not yet succeeded in the folder, or all of them with `again`."""
-    require_linux()
-    if not options.hang_timeout_s >= 1:  # which also refuses NaN
-        raise InputError(f"the hang timeout must be at least 1 second, not {options.hang_timeout_s:g}")
-    workstation = Workstation.detect(options.memory_bytes)
-    with open_folder(options.folder) as folder:
-        jobs = _create_jobs(sweep, folder, workstation.node.cpus, options)
-        status = StatusWriter(folder)
-
-        def show(jobs: Sequence[SweepJob], now_s: float) -> None:
-            status.update(jobs, now_s)
-            on_tick(jobs, now_s)
-
-        stop_signal = _Runner(jobs, workstation, folder, options).run(show)
-        results = [JobResult.of(job) for job in jobs]
-        status.store(Status(running=False, eta_s=None, jobs=results))
-        folder.save(RESULTS_NAME, as_csv(results))
-    return SweepResult(jobs, stop_signal)
-
-
-def _create_jobs(sweep: Sweep, folder: Folder, cpus: float, options: RunOptions) -> list[SweepJob]:
-    """Return the sweep's jobs, each either waiting, or skipped because it succeeded earlier."""
-    folder.migrate_records(sweep.specs)
-    if options.again:
-        for spec in sweep.specs:
-            folder.delete_record(spec)
-    records = _usable_records(sweep, folder)
-    groups = assign_groups(
-        sweep,
-        None if options.again else folder,
-        tune=options.tune,
-        jobs_to_run=records.count(None),
-        cpus=cpus,
-    )
-    jobs = []
-    for spec, group, record in zip(sweep.specs, groups, records, strict=True):
-        floor = DEFAULT_FLOOR if spec.pod.min_retention is None else spec.pod.min_retention
-        name = spec.label or spec.pod.name
-        job = SweepJob(name, floor, spec=spec, group=group, log_path=folder.log_path(spec))
-        if record:
-            job.state = "skipped"
-            job.exit_code = 0
-            job.duration_s = record.duration_s
-            job.steps = record.steps
-            job.reward = record.reward
-            group.solo_duration_s = record.alone_s
-        jobs.append(job)
-    return jobs
-
-
-def _usable_records(sweep: Sweep, folder: Folder) -> list[Record | None]:
-    """Return each job's record, or None if it must run. A gang runs again unless all of it succeeded."""
-    records = [folder.record_of(spec) for spec in sweep.specs]
-    gangs = [spec.pod.gang for spec in sweep.specs]
-    unfinished = {gang for gang, record in zip(gangs, records, strict=True) if gang and not record}
-    return [None if gang in unfinished else record for gang, record in zip(gangs, records, strict=True)]
-
-
-class _Runner:
-    """A _Runner owns the jobs' processes. It plans whenever something has changed, and polls at each tick."""
+class Runner:
+    """A Runner owns the jobs' processes. It plans whenever something has changed, and polls at each tick."""
 
     def __init__(
         self, jobs: list[SweepJob], workstation: Workstation, folder: Folder, options: RunOptions
@@ -152,7 +81,7 @@ class _Runner:
             self._cpu_shares = CpuShares(share_of_cores(workstation.node.cpus, len(self._queue)))
         self._retries = Counter[SweepJob]()
         self._alive: dict[SweepJob, Sampler[Job]] = {}  # the jobs that run or are paused
-        self._terminating: list[Job] = []  # ended jobs whose remaining processes have yet to exit
+        self._terminating: dict[SweepJob, Job] = {}  # ended jobs whose processes have yet to exit
         self._owner_started_s: dict[str, float] = {}
         self._exits = selectors.DefaultSelector()  # wakes the loop as soon as a job exits
         self._began = time.monotonic()
@@ -196,7 +125,7 @@ class _Runner:
         self._planner.set_other_work(self._other_work.cores)
         self._pause_misplaced_jobs()
         self._fail_expired_jobs()
-        candidates = [job for job in self._queue if job.state != "failed"]
+        candidates = [job for job in self._queue if job.state != "failed" and job not in self._terminating]
         for job in self._planner.choose(candidates, now_s):
             if signals:
                 return
@@ -281,7 +210,7 @@ class _Runner:
         self._owner_started_s.setdefault(job.spec.owner, job.started_s)
         command = replace(job.spec.command, env=env)
         if job.spec.origin != "pod":
-            command = replace(command, argv=failing_with_its_pipes(command.argv))
+            command = replace(command, argv=without_hidden_failures(command.argv))
         try:
             process = Job(command, cpus=job.cpus, output=job.log_path)
         except (InputError, OSError) as error:
@@ -309,10 +238,11 @@ class _Runner:
             self._keep_within_memory()
         if now_s > self._observed_at_s + _OBSERVE_INTERVAL_S:
             self._needs_plan |= self._observe()
-        for process in list(self._terminating):
+        for job, process in list(self._terminating.items()):
             if process.has_terminated:
                 process.stop()
-                self._terminating.remove(process)
+                del self._terminating[job]
+                self._needs_plan |= job.state == "waiting"  # for its next attempt
 
     def _keep_within_memory(self) -> None:
         if job := self._memory.job_to_restart():
@@ -390,13 +320,13 @@ class _Runner:
         job.note_progress(sampler)
         if job.background and job.background.is_work and state != "stopped":
             cause = f"its work in the background {cause}"
-        elif job.background and job.background.has_helpers and starts_a_helper(job.spec.command.argv):
+        elif job.background and job.background.has_helpers and job.background.may_be_misjudged:
             warnings.warn(
                 f"{job.name} left processes running, which are ended: end it with `wait` to keep them",
                 stacklevel=2,
             )
         process.terminate()
-        self._terminating.append(process)
+        self._terminating[job] = process
 
         job.state = state
         job.finished_s = self._now_s()
@@ -435,7 +365,7 @@ class _Runner:
             process.read()  # it may have succeeded since the last poll
             status = job.exit_status(process)
             self._finish(job, "done" if status == 0 else "stopped", "the sweep was stopped", status)
-        for process in self._terminating:
+        for process in self._terminating.values():
             process.stop()
 
 

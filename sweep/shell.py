@@ -3,34 +3,42 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import PurePath
 
 _SHELLS = frozenset({"sh", "bash", "dash", "ash", "ksh", "zsh"})
 _QUOTED = re.compile(r"""\\.|'[^']*+'|"(?:[^"\\]|\\.)*+\"""")
+_OPTIONS_WITH_A_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _RUNS_A_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
 _PIPE = re.compile(r"(?<![|>])\|(?!\|)")
-_COMMAND_AFTER_BACKGROUND = re.compile(r"(?<![&>|<])&(?![&>])\s*+(?!(?:done|fi|esac|disown)\b)[^\s)}]")
+_WAIT = re.compile(r"(?<![\w-])wait\b")
+_AFTER_BACKGROUND = re.compile(r"(?<![&>|<])&(?![&>])\s*+(?!(?:done|fi|esac|disown)\b)([^\s)}].*)", re.DOTALL)
+_BOOKKEEPING = re.compile(r"(?:\s*+(?:(?:echo|printf|disown)\b[^;&|\n]*+|\w+=\S*+)\s*+;?)++")
 _VARIABLE = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*)")
 
-# A pipeline's status is that of its last command, so `train | tee log` would hide a crash. With bash's own
-# `pipefail`, `yes | train && evaluate` would stop halfway, since SIGPIPE (141) ends `yes`. So this notes any
-# other hidden failure before each command, and makes it the status when the shell or a subshell ends.
-# A subshell that writes to a pipe, as $(...) does, is left alone. Passing $_ last preserves it.
-_CATCH_HIDDEN_FAILURES = r"""
-_rl_note() {
-    if [[ $BASHPID != "$_rl_shell" ]]; then
-        _rl_shell=$BASHPID _rl_hidden=0;
-        [[ -p /dev/stdout ]] || trap '_rl_end $? "${PIPESTATUS[@]}"' EXIT;
-    fi;
-    [[ ${*: -2:1} = 0 ]] || return 0;
-    for _rl_each in "${@:1:$#-1}"; do
-        [[ $_rl_each = 0 || $_rl_each = 141 ]] || _rl_hidden=$_rl_each;
+# Under pipefail alone, `yes | train && evaluate` would stop halfway, since SIGPIPE (141) ends `yes`. So
+# wherever a status is tested, a function first turns that one into 0. It passes any other on unchanged.
+_PIPEFAIL = 'set -o pipefail; _forgive() { [[ $1 = 141 && ( $# = 2 || ${!#} = 0 ) ]] || return "$1"; }; '
+_FORGIVE = '_forgive $? "${PIPESTATUS[@]}"'
+_TESTS_A_STATUS = re.compile(r"&&|\|\||;\s*then\b")
+# In these, && need not join commands, or `mask_quoted` may be misled. Only the final status is forgiven.
+_HARD_TO_READ = re.compile(r'<<|\[\[|\(\(|"[^"]*\$\([^)]*"')
+# A bare `wait` returns 0 whatever it waited for. Signals that a line sends to its helpers are no failure.
+# Bash drops a job that has ended from its list, so the trap notes each id. Passing $_ last preserves it.
+_WAIT_THAT_FAILS = """
+trap ': "${_started[${!:-0}]:=1}" "$_"' DEBUG;
+wait() {
+    if (($#)); then builtin wait "$@"; return; fi;
+    local id status failure=0;
+    unset '_started[0]';
+    for id in "${!_started[@]}" $(jobs -p); do
+        builtin wait "$id" 2> /dev/null && status=0 || status=$?;
+        case $status in 0 | 127 | 129 | 130 | 141 | 143) ;; *) failure=$status ;; esac;
     done;
+    builtin wait;
+    return $failure;
 };
-_rl_end() { _rl_note "${@:2}" _; [[ $1 != 0 ]] || exit "$_rl_hidden"; exit "$1"; };
-_rl_shell=; set -T; trap '_rl_note "${PIPESTATUS[@]}" "$_"' DEBUG;
 """.replace("\n", " ")  # so that the line numbers in bash's messages stay right
-_END = '\n_rl_end $? "${PIPESTATUS[@]}"'  # for a script that sets an EXIT trap of its own
 
 
 def mask_quoted(script: str) -> str:
@@ -40,26 +48,46 @@ def mask_quoted(script: str) -> str:
 
 def script_index(argv: Sequence[str]) -> int | None:
     """Return which word a shell reads as a script, as in `bash -c SCRIPT`, or None if there is none."""
-    has_shell = False
-    for index, word in enumerate(argv[:-1]):
-        if has_shell and _RUNS_A_SCRIPT.fullmatch(word):
+    shell = next((index for index, word in enumerate(argv) if PurePath(word).name in _SHELLS), len(argv))
+    for index in range(shell + 1, len(argv) - 1):
+        if _RUNS_A_SCRIPT.fullmatch(argv[index]):
             return index + 1
-        has_shell |= PurePath(word).name in _SHELLS
+        if not argv[index].startswith(("-", "+")) and not _OPTIONS_WITH_A_VALUE.fullmatch(argv[index - 1]):
+            break  # This is a script's file, and the rest is its own.
     return None
 
 
-def failing_with_its_pipes(argv: Sequence[str]) -> tuple[str, ...]:
-    """Return a command for bash such that it fails if any part of a pipeline does. Others are unchanged."""
+def without_hidden_failures(argv: Sequence[str]) -> tuple[str, ...]:
+    """Return a command for bash such that no pipe or `wait` hides a failure. Others are unchanged."""
     index = script_index(argv)
-    if index is None or PurePath(argv[0]).name != "bash" or not _PIPE.search(mask_quoted(argv[index])):
+    if index is None or PurePath(argv[0]).name != "bash":
         return tuple(argv)
-    return (*argv[:index], _CATCH_HIDDEN_FAILURES + argv[index] + _END, *argv[index + 1 :])
+    script = _with_pipefail(argv[index])
+    if _WAIT.search(mask_quoted(argv[index])):
+        script = _WAIT_THAT_FAILS + script
+    return (*argv[:index], script, *argv[index + 1 :])
+
+
+def _with_pipefail(script: str) -> str:
+    syntax = mask_quoted(script)
+    pipe = _PIPE.search(syntax)
+    if pipe is None:
+        return script
+    tests = [] if _HARD_TO_READ.search(script) else _TESTS_A_STATUS.finditer(syntax, pipe.end())
+    cuts = [0, *(test.start() for test in tests), len(script)]
+    pieces = [script[start:end] for start, end in pairwise(cuts)]
+    return _PIPEFAIL + f" || {_FORGIVE} ".join(pieces) + f"\n{_FORGIVE}"
 
 
 def starts_a_helper(argv: Sequence[str]) -> bool:
     """Return whether its script runs a command beside one in the background, as in `Xvfb :1 & train`."""
     index = script_index(argv)
-    return index is not None and bool(_COMMAND_AFTER_BACKGROUND.search(mask_quoted(argv[index])))
+    syntax = mask_quoted(argv[index]) if index else ""
+    after = _AFTER_BACKGROUND.search(syntax)
+    if not index or not after:
+        return False
+    is_launch = "nohup" in syntax or "$!" in argv[index]  # as in `nohup train & echo $! > pid`
+    return not (is_launch and _BOOKKEEPING.fullmatch(after[1].strip()))
 
 
 def named_variables(argv: Sequence[str]) -> dict[str, str | None]:

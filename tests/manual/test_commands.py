@@ -18,7 +18,7 @@ OPTION = re.compile(r"(?<![\w-])--?[a-z][\w-]*")
 # The manual also shows options of Helm, of CleanRL, of users' jobs and of the examples.
 OTHER_PROGRAMS_OPTIONS = {"--set", "--set-json", "--env-id", "--seed", "--run-name", "--log-dir", "--mended"}
 UNSEEN_CORPUS = ROOT / "benchmarks" / "corpus" / "unseen.jsonl"
-COMMANDS_WITH_JSON = {"predict", "place", "run", "simulate", "doctor", "tune", "train", "evaluate"}
+COMMANDS_WITH_JSON = {"predict", "place", "run", "status", "simulate", "doctor", "tune", "train", "evaluate"}
 
 
 @cache
@@ -150,6 +150,7 @@ def test_run_prints_the_promised_keys_and_leaves_the_promised_folders(tmp_path):
     assert states_in(first) == {"good": "done", "bad": "failed", "huge": "never fits"}
     for name in names("in `--folder`, by default `rlsched-run`"):
         assert (folder / name).is_dir(), name
+    assert json_of("status", "--folder", folder)["jobs"] == first["jobs"]
     assert states_in(json_of("run", *arguments, status=1))["good"] == "skipped"
 
 

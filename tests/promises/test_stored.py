@@ -21,6 +21,7 @@ from rlsched.profiler import read_profiles
 from rlsched.profiler.system.machine import describe_machine
 from rlsched.scheduler import place
 from rlsched.scheduler.placement.settings import Settings
+from rlsched.sweep.status import read_status
 from tests.support.objects import gpu_node, gpu_pod, node, node_load, pod, write
 from tests.support.processes import rlsched
 
@@ -154,6 +155,11 @@ def run_sweep(folder):
 def test_a_sweeps_finished_job_is_still_skipped(tmp_path):
     job = run_sweep(shutil.copytree(STORED / "sweep", tmp_path / "sweep"))
     assert contains(job, {"pod": "seed-1", "state": "skipped", "exit_code": 0, "reward": 21.5})
+
+
+def test_a_sweeps_status_opens_whole():
+    folder = STORED.with_name("v1-status")
+    assert contains(read_status(folder).model_dump(), json.loads((folder / "status.json").read_text()))
 
 
 def stored_profile_name(cpu_model, cpus):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rlsched.sweep.folder import Record, open_folder
-from rlsched.sweep.shell import failing_with_its_pipes, starts_a_helper
+from rlsched.sweep.shell import starts_a_helper, without_hidden_failures
 from rlsched.sweep.specs import read_sweep
 from tests.support.processes import tagged, toy
 from tests.support.sweeps import run, sweep
@@ -24,7 +24,20 @@ def specs_of(*lines):
     ("line", "status", "output"),
     [
         (f"{CRASH} 2>&1 | tee log", 3, ""),
-        (f"{CRASH} |& cat | cat; echo after", 3, "after\n"),
+        (f"{CRASH} |& cat | cat && echo after", 3, ""),
+        (f"{{ {CRASH} | cat; }} | cat", 3, ""),
+        (f"{CRASH} | cat || echo handled", 0, "handled\n"),
+        (f"{CRASH} & sleep 0.2 & wait", 3, ""),
+        (f"{CRASH} & sleep 0.2; wait", 3, ""),
+        (f"(sleep 1; {CRASH}) | cat & wait", 3, ""),
+        ("sleep 9 & p=$!; true & kill $p; wait", 0, ""),
+        ("set -eu; true & true & wait; wait", 0, ""),
+        ("yes | true", 0, ""),
+        ("yes | true || echo wrong", 0, ""),
+        ("if yes | true; then echo 'a && b'; fi", 0, "a && b\n"),
+        ("x=$(yes | head -1) && echo $x", 0, "y\n"),
+        ('echo a | cat; [[ a && b ]] && echo "$(echo "c && d")"', 0, "a\nc && d\n"),
+        ("echo a | sh -c 'kill -PIPE $$'", 141, ""),
         (f"({CRASH} | cat) && echo after", 3, ""),
         (f"yes | {CRASH} | cat", 3, ""),
         (f"for seed in 1 2; do {CRASH} | cat; done", 3, ""),
@@ -36,13 +49,13 @@ def specs_of(*lines):
         ("echo a | grep b || echo none", 0, "none\n"),
         ("echo a | cat; false; echo $?", 0, "a\n1\n"),
         ("set -eu; echo a | cat", 0, "a\n"),
-        ("n=$(echo a | grep b | wc -l) && echo $n", 0, "0\n"),
+        ("set +o pipefail; echo a | grep b | wc -l", 0, "0\n"),
         ("mkdir d && cd $_ && echo a | cat", 0, "a\n"),
         ("echo a | cat # why", 0, "a\n"),
     ],
 )
 def test_45_a_line_fails_if_any_part_of_a_pipeline_does(line, status, output):
-    argv = failing_with_its_pipes(("bash", "-c", line))
+    argv = without_hidden_failures(("bash", "-c", line))
     with Path("output").open("w") as file:
         done = subprocess.run(argv, stdout=file, check=False)
     assert (done.returncode, Path("output").read_text()) == (status, output)
@@ -57,10 +70,26 @@ def test_45_a_line_fails_if_any_part_of_a_pipeline_does(line, status, output):
         ("for seed in 1 2; do train & done", False),
         ("(train &)", False),
         ("train & disown", False),
+        ("nohup train > log 2>&1 & echo $! > pid", False),
+        ("nohup Xvfb & p=$!; train; kill $p", True),
     ],
 )
 def test_a_helper_is_what_has_a_command_after_it(line, expected):
     assert starts_a_helper(("bash", "-c", line)) is expected
+
+
+def test_a_scripts_own_option_is_not_taken_for_the_shells():
+    argv = ("bash", "-e", "train.sh", "-c", "a|b")
+    assert without_hidden_failures(argv) == argv
+    assert without_hidden_failures(("bash", "-eo", "nounset", "-c", "a|b"))[-1] != "a|b"
+
+
+@pytest.mark.long
+def test_a_retry_waits_until_all_of_the_failed_attempt_has_gone(tmp_path):
+    worker = "(trap 'sleep 1; echo old >> order; exit' TERM; sleep 9 & wait) &"
+    line = f"test -e tried && exec echo new >> order; touch tried; {worker} sleep 0.3; false"
+    run(sweep(line, tmp_path=tmp_path), "--retries", 1)
+    assert (tmp_path / "order").read_text().split() == ["old", "new"]
 
 
 def test_45_46_neither_a_pipe_nor_the_background_hides_how_a_job_ended(tmp_path):
@@ -87,10 +116,11 @@ def test_46_busy_work_is_waited_for_and_a_helper_is_not(tmp_path):
         f"({busy}; touch first) & echo $!",
         f"sh -c '({busy}; touch second) & sleep 2'",
         "sh -c 'sleep 500 & sleep 2'",
+        "sh -c 'sleep 500 & sleep 0.2; kill $!'",
         f"{helper} & {busy}",
     ]
     jobs = run(sweep(*lines, tmp_path=tmp_path))
-    assert [each["state"] for each in jobs.values()] == 4 * ["done"]
+    assert [each["state"] for each in jobs.values()] == 5 * ["done"]
     assert {"first", "second"} <= {path.name for path in tmp_path.iterdir()}
     assert not tagged(tmp_path)
 

@@ -164,7 +164,8 @@ def test_a_terminal_gets_a_live_table(tmp_path):
     os.close(ours)
     assert process.returncode == 0
     assert b"not by their CPU requests" in shown
-    rows = [line.split() for line in shown.decode().splitlines() if "toy-job-1" in line and " s " in line]
+    live, _, _results = shown.decode().partition("outcome")
+    rows = [line.split() for line in live.splitlines() if "toy-job-1" in line and " s " in line]
     assert [float(rate) for rate in rows[-1][-2:]] == pytest.approx([100, 100], rel=0.3)
 
 

@@ -28,6 +28,7 @@ def plots(outputs):
     return sum("image/png" in output.get("data", {}) for output in outputs)
 
 
+@pytest.mark.long
 def test_the_sharing_notebook_draws_its_plots_from_measured_and_estimated_profiles(execute):
     outputs = execute("sharing.ipynb")
     assert plots(outputs) == 3

@@ -36,7 +36,11 @@ def test_a_finished_profile_leaves_no_process(tmp_path):
     assert not tagged(tmp_path)
 
 
-@pytest.mark.parametrize("number", SIGNALS, ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number",
+    [pytest.param(each, marks=() if each == signal.SIGKILL else pytest.mark.long) for each in SIGNALS],
+    ids=lambda number: number.name,
+)
 def test_a_signal_in_the_middle_of_a_probe_leaves_no_process_and_the_old_file(tmp_path, number):
     output = tmp_path / "p.yaml"
     output.write_text("earlier")

@@ -50,6 +50,7 @@ def test_a_result_names_the_libraries_of_the_jobs_and_not_those_of_rlsched():
         assert "numpy" not in experiment.measure([GroupMember(bare)], rounds=1).libraries
 
 
+@pytest.mark.long
 def test_a_paused_job_is_ended_once_no_group_needs_it(tmp_path):
     with ColocationExperiment(1, None, patience_s=20) as experiment:
         experiment.measure([GroupMember(Command("toy", tuple(toy("--tag", tmp_path)), STEPS))], rounds=1)

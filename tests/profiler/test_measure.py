@@ -84,7 +84,8 @@ def test_a_descendant_that_detached_is_still_measured(tmp_path):
 
 @needs_two_cpus
 @pytest.mark.parametrize(
-    ("threads", "restart", "follows"), [("host", True, True), (2, True, False), (2, False, None)]
+    ("threads", "restart", "follows"),
+    [("host", True, True), pytest.param(2, True, False, marks=pytest.mark.long), (2, False, None)],
 )
 def test_threads_that_follow_the_host_are_told_from_a_fixed_number(threads, restart, follows):
     spec = measure(toy("--threads", threads), 3, restart=restart)

@@ -30,7 +30,10 @@ def busy_processes(count, cpus):
         yield
 
 
-@pytest.mark.parametrize("command", ["profile", "doctor", "tune", "calibrate"])
+@pytest.mark.parametrize(
+    "command",
+    ["profile", *(pytest.param(each, marks=pytest.mark.long) for each in ("doctor", "tune", "calibrate"))],
+)
 def test_a_starved_pool_is_told_so_by_every_command(command, tmp_path):
     job = on(CPUS[-1:], toy("--threads", 2, "--startup", 600))
     arguments = {

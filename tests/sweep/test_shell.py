@@ -29,7 +29,7 @@ def specs_of(*lines):
         (f"{CRASH} | cat || echo handled", 0, "handled\n"),
         (f"{CRASH} & sleep 0.2 & wait", 3, ""),
         (f"{CRASH} & sleep 0.2; wait", 3, ""),
-        (f"(sleep 1; {CRASH}) | cat & wait", 3, ""),
+        pytest.param(f"(sleep 1; {CRASH}) | cat & wait", 3, "", marks=pytest.mark.long),
         ("sleep 9 & p=$!; true & kill $p; wait", 0, ""),
         ("set -eu; true & true & wait; wait", 0, ""),
         ("yes | true", 0, ""),
@@ -96,7 +96,7 @@ def test_45_46_neither_a_pipe_nor_the_background_hides_how_a_job_ended(tmp_path)
     lines = [
         f"{CRASH} | tee log",
         "sh -c '(sleep 2; echo trained > result) &'",
-        "sh -c '(sleep 0.5; exit 4) &'",
+        "sh -c '(sleep 1; exit 4) &'",
     ]
     jobs = list(run(sweep(*lines, tmp_path=tmp_path), status=1).values())
     assert [(each["state"], each["exit_code"]) for each in jobs] == [

@@ -24,6 +24,7 @@ def states():
     return [each.state for each in read_status(FOLDER).jobs] if (FOLDER / "status.json").exists() else []
 
 
+@pytest.mark.long
 def test_a_detached_sweep_can_be_followed_and_stopped(tmp_path):
     path = sweep("true", toy("--tag", tmp_path), tmp_path=tmp_path)
     begun = rlsched("run", "-f", path, "--detach")

@@ -18,6 +18,9 @@ from .resource import API_VERSION, ApiResource, PrinterColumn
 THREAD_COUNT_VARIABLES = ("MKL_NUM_THREADS", "OMP_NUM_THREADS")  # in PyTorch's order of precedence
 # A profile copies only these variables from the environment, since others may hold secrets.
 THREAD_VARIABLES = (*THREAD_COUNT_VARIABLES, "OMP_WAIT_POLICY")
+# A profile names one of these as its framework, if its count is a progress bar's or a log's horizontal axis.
+PROGRESS_BAR = "tqdm"
+UNKNOWN_FRAMEWORK = "unknown"
 JAX_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 JAX_RESERVED_SHARE = 0.75  # of a GPU's memory, unless a variable says otherwise
 

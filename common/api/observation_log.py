@@ -28,6 +28,7 @@ class ObservedPod(Schema):
     gpu: int | None = Field(None, ge=0, le=65_535, description="The index of the one GPU that it used.")
     cpu_cores: Cores = Field(description="The cores that it used.")
     steps_per_s: Amount | None = Field(None, description="The rate at which it ran. Absent if unknown.")
+    is_from_bar: bool | None = Field(None, description="Whether that is the rate of a progress bar.")
     predicted_retention: Ratio | None = Field(None, description="The retention predicted when it was bound.")
 
 

@@ -11,7 +11,7 @@ from rlsched.common.api.correction_log import ProfileSamples, Sample
 from rlsched.common.api.observation_log import Observation, ObservationLogSpec, ObservedPod
 from rlsched.common.formatting import rounded
 
-from ..measured.observed import FindProfile, mix_of
+from ..measured.observed import FindProfile, counts_alike, mix_of
 from ..sharing.batch import Batch, JobMix
 from ..sharing.demand import demand_of, follows_host, occupancy_of
 from ..sharing.gpu_names import short_name
@@ -126,6 +126,8 @@ def _is_comparable(profile: ProfileSummary, observation: Observation, index: int
     It cannot if the profile is newer than the observation, or if it is unknown who else had the job's GPU.
     """
     if math.isnan(profile.steps_per_s):  # Its profile has gone.
+        return False
+    if not counts_alike(observation.members[index], profile):
         return False
     if profile.taken_at and profile.taken_at > observation.taken_at:
         return False

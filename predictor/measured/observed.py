@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from rlsched.common.api.observation_log import Observation, ObservationLogSpec
+from rlsched.common.api.observation_log import Observation, ObservationLogSpec, ObservedPod
 from rlsched.common.objects.values import Processor
 
 from ..sharing.batch import Batch, ColocatedJob, JobMix
@@ -106,7 +106,10 @@ def _speeds(log: ObservationLogSpec, observation: Observation, find: FindProfile
     mix = mix_of(log, observation, find)
     rates = []
     for member, job in zip(observation.members, mix.jobs, strict=True):
-        if job.profile and _is_comparable(job.profile, observation) and member.steps_per_s is not None:
+        is_comparable = (
+            job.profile and _is_comparable(job.profile, observation) and counts_alike(member, job.profile)
+        )
+        if is_comparable and member.steps_per_s is not None:
             rates.append(member.steps_per_s)
         else:
             rates.append(math.nan)
@@ -115,6 +118,11 @@ def _speeds(log: ObservationLogSpec, observation: Observation, find: FindProfile
     batch = Batch([mix])
     promised = batch["steps_per_s"] * demand_of(batch).solo_speed
     return _Speeds(log, observation, mix, (rates / promised).tolist())
+
+
+def counts_alike(member: ObservedPod, profile: ProfileSummary) -> bool:
+    """Return whether a pod's rate is in its profile's unit. A bar may count epochs where that has steps."""
+    return profile.counts_bar or not member.is_from_bar
 
 
 def _is_comparable(profile: ProfileSummary, observation: Observation) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from rlsched.common.api.job_profile import Gpu, ProfileSpec, Threads, Traffic, threads_set_by
+from rlsched.common.api.job_profile import PROGRESS_BAR, Gpu, ProfileSpec, Threads, Traffic, threads_set_by
 
 SPINS_BELOW = 0.75  # a thread pool whose efficiency under the probes is below this is taken to spin
 _BARRIER_SWITCHES = 5000  # in a CPU second, from which on a pool's threads sleep at every barrier
@@ -47,6 +47,7 @@ class ProfileSummary(NamedTuple):
     traffic: Traffic | None = None
     cpu_model: str = ""
     taken_at: str | None = None  # None unless the profile was measured
+    counts_bar: bool = False  # its steps are those of a progress bar
 
     def __hash__(self) -> int:
         return hash((self.cores, self.threads, self.steps_per_s))
@@ -102,6 +103,7 @@ class ProfileSummary(NamedTuple):
             traffic=spec.traffic,
             cpu_model=spec.machine.cpu_model,
             taken_at=spec.measurement.taken_at if spec.measurement else None,
+            counts_bar=spec.training is not None and spec.training.framework == PROGRESS_BAR,
         )
 
 

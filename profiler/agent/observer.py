@@ -115,7 +115,8 @@ class Observer:
                 return None
         self._period = _Period(use, present, neighbours)
         if period and period.duration_s >= _SHORTEST_SHARE * self._window_s:
-            return _summarise(period, has_exclusive_cpus)
+            with_bars = {uid for uid, job in self._jobs.items() if job.log.reads_bar}
+            return _summarise(period, with_bars, has_exclusive_cpus)
         return None
 
     def _read_logs(self, now_s: float, present: Mapping[str, LocalPod]) -> None:
@@ -140,7 +141,7 @@ class Observer:
         is_new = before is None or latest.at_s > before.at_s
         if before and is_new:
             self.rates[uid] = (latest.steps - before.steps) / (latest.at_s - before.at_s)
-        elif now_s - latest.at_s > self._window_s:  # it has stopped
+        elif now_s - latest.at_s > self._window_s + 2 * job.log.step_s:  # it has stopped
             self.rates[uid] = 0.0
         job.warm_up.update(now_s, job.log.learning, latest if is_new else None)
 
@@ -148,7 +149,7 @@ class Observer:
         return WarmUp(_WARM_UP_SHARE * self._window_s)
 
 
-def _summarise(period: _Period, has_exclusive_cpus: bool) -> Observation | None:
+def _summarise(period: _Period, with_bars: set[str], has_exclusive_cpus: bool) -> Observation | None:
     """Return the period as an observation, or None if it has no rate for any job with a profile."""
     members = []
     for uid, local in period.pods.items():
@@ -168,6 +169,7 @@ def _summarise(period: _Period, has_exclusive_cpus: bool) -> Observation | None:
             gpu=period.first.pods[uid].gpu_index,
             cpu_cores=round(cores, 3),
             steps_per_s=None if rate is None else rounded(min(rate, 1e18)),
+            is_from_bar=True if rate is not None and uid in with_bars else None,
             predicted_retention=local.predicted_retention,
         )
         members.append(member)

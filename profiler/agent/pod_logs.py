@@ -37,6 +37,7 @@ class PodLog:
         self._last_stat: os.stat_result | None = None  # of the file, when it was last read
         self._output: Output | None = None  # None if the pod's regex is invalid or too slow
         self._slow_reads_in_a_row = 0
+        self._bars_read_up_to_s = 0.0
         try:
             self._output = Output(local.steps_regex)
         except InputError as error:
@@ -46,6 +47,16 @@ class PodLog:
     def learning(self) -> bool | None:
         """Return whether the job's updates have begun, or None if its framework does not say."""
         return self._output.learning if self._output else None
+
+    @property
+    def reads_bar(self) -> bool:
+        """Return whether the count is a progress bar's."""
+        return self._output is not None and self._output.bar is not None
+
+    @property
+    def step_s(self) -> float:
+        """Return the least time to expect between two counts, or 0 if the job does not say."""
+        return self._output.step_s if self._output else 0.0
 
     def read(self) -> None:
         """Update `latest` from the log. Call this from the main thread, since its time limit is a signal."""
@@ -87,7 +98,21 @@ class PodLog:
                     self.latest = report
                     return
                 if start <= read_up_to <= stat.st_size:  # everything new has been read
-                    return
+                    break
+            self._read_bars(lines, output)
+
+    def _read_bars(self, lines: list[str], output: Output) -> None:
+        """Give the bars those lines that they have not had, since they add up their passes."""
+        if output.user_pattern or output.framework:
+            return
+        for line in lines:
+            timestamp, text = _timestamp_and_text(line)
+            at_s = timestamp_in(timestamp)
+            if at_s is None or at_s <= self._bars_read_up_to_s:
+                continue
+            self._bars_read_up_to_s = at_s
+            if points := output.read_bars(without_colours(text).replace("\r", "\n")):
+                self.latest = Report(at_s, points[-1].steps)
 
 
 def _whole_lines(descriptor: int, start: int, size: int) -> list[str]:

@@ -103,6 +103,7 @@ class Examination:
     snapshots: list[Snapshot] = field(default_factory=list)
     steady_from_s: float = 0.0
     finished: bool = False  # the job ended while it was watched
+    usual_silence_s: float = 0.0  # how long it may go without a report, by the length of its steps
 
     cpus: int = 1  # the number that it may run on
     processes: dict[int, ProcessInfo] = field(default_factory=dict)  # by process id

@@ -70,6 +70,7 @@ class Examiner:
             exam.finished = True
         finally:
             exam.reports = list(self._sampler.reports)
+            exam.usual_silence_s = self._job.usual_silence_s
             exam.reservations = self._sampler.reservations
             exam.software = self._sampler.software
             exam.training = self._sampler.training
@@ -107,7 +108,7 @@ class Examiner:
         self._run_until((self._job.now_s() + end_s) / 2)
         self._record_processes()
         self._run_until(end_s)
-        self._wait_for_two_steady_reports(deadline_s=end_s + self._duration_s)
+        self._wait_for_two_steady_reports(deadline_s=end_s + max(self._duration_s, self._job.usual_silence_s))
 
         self._sampler.read_counters()
         self._sampler.read_memory()

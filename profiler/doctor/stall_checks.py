@@ -102,7 +102,8 @@ def find_stalls(exam: Examination) -> list[Stall]:
     last = exam.reports[-1]
     since_last = Period(last.at_s, exam.end_s)
     if len(exam.reports) == 1:
-        if exam.finished or exam.cores + exam.queued_cores >= _HUNG_CORES:
+        is_in_a_step = since_last.duration_s < exam.usual_silence_s
+        if exam.finished or is_in_a_step or exam.cores + exam.queued_cores >= _HUNG_CORES:
             return []
         return [Stall(since_last, last.steps, since_last.duration_s, is_idle=True, busiest_thread="")]
 

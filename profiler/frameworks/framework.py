@@ -14,9 +14,11 @@ class OutputPatterns:
     """These patterns find figures in what a framework prints. The first group of each is the figure."""
 
     steps: re.Pattern[str]
+    marker: re.Pattern[str] | None = None  # shows the framework, if other programs print such steps too
     reward: re.Pattern[str] | None = None
     learning: re.Pattern[str] | None = None  # matches once updates have begun; it needs no group
     elapsed: re.Pattern[str] | None = None  # on the line of the steps, or shortly before it
+    step_time: re.Pattern[str] | None = None  # the seconds between two reports, where those can be minutes
     to_seconds: Callable[[str], float] = float  # parses what `elapsed` captures
     # Set this if the output may mix several trials, or print a stop condition just as it prints the count.
     # Any log file is then preferred.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from rlsched.common.api.job_profile import Training
 from rlsched.common.errors import InputError
 
-from ..logs.follow import open_logs
+from ..logs.discovery import open_logs
 from ..logs.runs import training_beside, with_results
 from ..system.procfs import command_line
 from .running import RunningJob
@@ -33,4 +33,4 @@ def settings_of(job: RunningJob) -> Training | None:
 
 def training_of(job: RunningJob, settings: Training | None) -> Training | None:
     """Return the settings together with the steps and the reward that the job has reached."""
-    return with_results(settings, job.log, job.counter.steps or 0)
+    return with_results(settings, job.log, job.counter.count or 0)

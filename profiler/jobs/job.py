@@ -36,6 +36,12 @@ class Command:
     steps_regex: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
+    inherited: Mapping[str, str] | None = None  # stands in for this process's environment
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """All the variables that the job gets."""
+        return {**(os.environ if self.inherited is None else self.inherited), **self.env}
 
 
 class Job(RunningJob):
@@ -64,7 +70,7 @@ class Job(RunningJob):
         self.exit_status: int | None = None  # negative for a signal
         self.background_status: int | None = None  # that of what outlived the command, once all has gone
         self._outputs: list[int] = []
-        self._has_log = output is not None
+        self._own_log = output.resolve() if output else None
         self._start(list(cpus), cgroup, output)
         self._clock_zero = time.monotonic()
 
@@ -81,7 +87,7 @@ class Job(RunningJob):
             self._outputs = [stdout, stderr]
         request = {
             "argv": self.command.argv,
-            "env": {**os.environ, "PYTHONUNBUFFERED": "1", **self.command.env},
+            "env": {**self.command.environment, "PYTHONUNBUFFERED": "1", **self.command.env},
             "cwd": self.command.cwd,
             "cpus": cpus,
             "cgroup": str(cgroup) if cgroup else None,
@@ -133,7 +139,7 @@ class Job(RunningJob):
         size = 0
         for descriptor, _ in self._poll.poll(timeout_s * 1000):
             if descriptor in self._outputs:
-                chunk = _newest(descriptor) if self._has_log else _drain(descriptor)
+                chunk = _newest(descriptor) if self._own_log else _drain(descriptor)
                 size += len(chunk)
                 count = self.counter.feed(descriptor, chunk)
                 if count is not None:

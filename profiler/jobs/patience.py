@@ -4,6 +4,9 @@ The timeout counts only the time that the job really had: the kernel says how lo
 CPU, and the wait is lengthened to make up for that. A job that had all its time and still reported nothing is
 silent. It is starved if it never got that time, or if it has a pool of spinning threads that had to queue,
 since such a pool wastes the time that it does get.
+
+A language model's step can take minutes. So a job is given as long as its steps have been taking, and up to
+half an hour if it is at work and has shown that a count will come.
 """
 
 import os
@@ -20,6 +23,8 @@ from .steps import Report
 # The counters are first read after this share of the timeout, so that a prompt report costs no reading.
 _UNWATCHED_SHARE = 0.25
 _LONGEST_IN_TIMEOUTS = 3
+_LONGEST_STEP_S = 1800.0
+_WORKING_CORES = 0.1
 # A job that had this share of the timeout is taken to have had all of it.
 _ENOUGH_SHARE = 0.9
 # A thread that waits passively for its pool sleeps many thousand times for each second that it runs.
@@ -34,6 +39,7 @@ def wait_for_report(job: RunningJob, patience_s: float, is_first: bool) -> Repor
     If there is none in time, raise InputError for a first report and JobError for a later one.
     """
     began_s = job.now_s()
+    patience_s = max(patience_s, min(_LONGEST_STEP_S, job.usual_silence_s))
     try:
         if report := job.next_report(began_s + _UNWATCHED_SHARE * patience_s):
             return report
@@ -46,7 +52,10 @@ def wait_for_report(job: RunningJob, patience_s: float, is_first: bool) -> Repor
             extended_s = min(needed_s, _LONGEST_IN_TIMEOUTS * patience_s)
             if allowed_s >= _ENOUGH_SHARE * extended_s:
                 starvation = describe_starvation(usage, cpus, allowed_s >= _ENOUGH_SHARE * needed_s)
-                raise _timeout_error(job, round(allowed_s, 1), starvation, is_first)
+                is_in_a_step = job.counter.output.promises_a_count and usage.cores > _WORKING_CORES
+                if starvation or not is_in_a_step or allowed_s >= _LONGEST_STEP_S:
+                    raise _timeout_error(job, round(allowed_s, 1), starvation, is_first)
+                extended_s = min(_LONGEST_STEP_S, 2 * allowed_s)
             allowed_s = extended_s
     except JobFinished:
         if not is_first:

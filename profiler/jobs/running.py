@@ -4,22 +4,29 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 import psutil
 
-from ..logs.follow import Follower, open_logs
+from ..logs.discovery import EventFileFinder, open_logs
+from ..logs.events import Events
+from ..logs.follow import Follower
 from ..logs.formats import format_of
 from ..logs.log import Log
 from ..logs.output import Output
+from ..logs.rewards import RewardSeries
 from .steps import Report, StepCounter
 
 _LOG_POLL_S = 0.04
 _OUTPUT_POLL_S = 0.5
-# The job's open files are searched for logs this often while no count is known, and less often afterwards.
+# The job's open files are searched for logs this often at first, and less often afterwards.
 _SEARCH_S = 2.0
+_SEARCH_BUDGET_CORES = 0.002
+_YOUNG_S = 30.0
 _LATER_SEARCH_S = 15.0
+_MOST_REPORT_GAPS = 3
 
 
 class JobFinished(Exception):
@@ -44,9 +51,12 @@ class RunningJob(ABC):
         self._clock_zero = time.monotonic()
         self._next_read_at = 0.0  # on the monotonic clock
         self._follower = Follower(steps_regex)
+        self._event_files: EventFileFinder | None = None
+        self._own_log: Path | None = None  # which is read as its output, and so is not followed
+        self._report_gap_s = 0.0
         self._search_due_s = 0.0
         if log:
-            log_format = format_of(log.name) if steps_regex is None else None
+            log_format = format_of(log) if steps_regex is None else None
             self._follower.add(log, log_format or Output)
             self._search_due_s = math.inf
 
@@ -96,7 +106,24 @@ class RunningJob(ABC):
     def log(self) -> Log:
         """Return the log that the step count comes from: a file, or else the job's output."""
         best = self._follower.best
-        return best.log if best and not self.counter.reads_output else self.counter.output
+        is_from_file = not self.counter.reads_output and not self.counter.reads_bar
+        return best.log if best and is_from_file else self.counter.output
+
+    @property
+    def rewards(self) -> RewardSeries | None:
+        """Return the job's rewards, from whichever log or output has the most fitting."""
+        found = filter(None, (log.rewards for log in (self.log, self.counter.output, *self._follower.logs)))
+        return min(found, key=lambda series: series.preference, default=None)
+
+    @property
+    def steps(self) -> float | None:
+        """Return how far the job has come, as it counts that itself."""
+        return self.logged_steps if self.counter.count is None else self.counter.count
+
+    @property
+    def usual_silence_s(self) -> float:
+        """Return how long the job may go without a report, given how long its steps have taken."""
+        return _MOST_REPORT_GAPS * max(self._report_gap_s, self.counter.output.step_s)
 
     @property
     def learning(self) -> bool | None:
@@ -125,22 +152,52 @@ class RunningJob(ABC):
     def read(self, timeout_s: float = 0.0) -> Report | None:
         """Take in whatever the job has printed or logged, waiting at most this long for it to print."""
         steps = self._read_output(timeout_s)
-        if self.counter.reads_output:
+        rewards = self.counter.output.rewards
+        if self.counter.reads_output and rewards and not rewards.is_guessed:
             self._follower.close()
         elif logged_steps := self._read_logs():
             steps = logged_steps
         if steps is None:
             return None
-        self.last_report = Report(self.now_s(), steps)
-        return self.last_report
+        report = Report(self.now_s(), steps)
+        if self.last_report:
+            self._report_gap_s = report.at_s - self.last_report.at_s
+        self.last_report = report
+        return report
+
+    def read_rest(self) -> None:
+        """Take in what a job printed and logged just before it ended."""
+        if self._search_due_s < math.inf:
+            self._search_due_s = 0.0
+        self.read()
 
     def _read_logs(self) -> float | None:
         follower = self._follower
-        if self.now_s() >= self._search_due_s:
-            self._search_due_s = self.now_s() + (_LATER_SEARCH_S if follower.best else _SEARCH_S)
-            for path, kind in open_logs(process.pid for process in self.processes()):
-                follower.add(path, kind)
+        now_s = self.now_s()
+        if now_s >= self._search_due_s:
+            is_known = follower.best is not None and self.rewards is not None
+            is_silent = self.counter.steps is None
+            is_urgent = not is_known and (is_silent or now_s < _YOUNG_S)
+            began_s = time.thread_time()
+            self._search_for_logs()
+            affordable_s = (time.thread_time() - began_s) / _SEARCH_BUDGET_CORES
+            interval_s = min(max(_SEARCH_S, affordable_s), 0.3 + now_s) if is_urgent else math.inf
+            self._search_due_s = now_s + min(interval_s, _LATER_SEARCH_S)
         count = follower.read()
         if not count or not follower.best:
             return None
         return self.counter.advance(count, follower.best.rank)
+
+    def _search_for_logs(self) -> None:
+        processes = self.processes()
+        pids = [process.pid for process in processes]
+        for path, kind in open_logs(pids):
+            if path != self._own_log:
+                self._follower.add(path, kind)
+        if self._event_files is None and processes:
+            with suppress(psutil.Error):
+                self._event_files = EventFileFinder(processes[0].create_time() - 1)
+        if self._event_files:
+            self._event_files.note(pids)
+            for path in self._event_files.find():
+                self._follower.add(path, Events)

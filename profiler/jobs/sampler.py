@@ -128,6 +128,7 @@ class Sampler(Generic[JobT_co]):
         self._queued_s = 0.0  # lost in waiting for a CPU, up to the latest snapshot
         self._queued_share = 0.0  # of the latest sample
         self._queued_at_slice_start_s = 0.0
+        self._unit_changes = 0
         self._steady_slice_count = 0
         self._steady_start: Report | None = None  # where the first slice after the warm-up began
 
@@ -157,6 +158,7 @@ class Sampler(Generic[JobT_co]):
     def add_report(self, report: Report) -> None:
         """Take in a report, and cut a slice there if the open one is long enough."""
         self._retain(report)
+        self._start_over_if_unit_changed(report)
         if self.first_report is None:
             self.first_report = report
             self._open_slice(report)
@@ -217,12 +219,27 @@ class Sampler(Generic[JobT_co]):
         self._steady_start = None
         self._open_slice(self.slice_start)
 
+    def _start_over_if_unit_changed(self, report: Report) -> bool:
+        """Forget the slices so far if the job's count now comes from a source that counts something else."""
+        if self._unit_changes == self.job.counter.unit_changes:
+            return False
+        self._unit_changes = self.job.counter.unit_changes
+        self.reports.clear()
+        self.reports.append(report)
+        self.slices.clear()
+        self.cycle = Cycle()
+        self.slice_start = report
+        self.restart_warm_up()
+        return True
+
     def _reports_to_slice_end(self, at_least_s: float) -> list[Report]:
         reports = [self.slice_start]
         while True:
             previous = self.job.last_report or self.slice_start
             report = wait_for_report(self.job, self.plan.patience_s, is_first=False)
             self._retain(report)
+            if self._start_over_if_unit_changed(report):
+                reports.clear()
             reports.append(report)
             if self._may_end_slice(previous, report, at_least_s):
                 return reports
@@ -272,6 +289,10 @@ class Sampler(Generic[JobT_co]):
         if usage.cores > _IDLE_CORES or is_starved or usage.read_bytes or usage.write_bytes:
             self._active_at_s = self.snapshot.at_s
         return usage
+
+    def note_activity(self) -> None:
+        """Count the job as active now, for work that the kernel's counters do not show."""
+        self._active_at_s = self.job.now_s()
 
     def read_due_resources(self) -> None:
         """Read the memory and the GPU, each if the plan asks for it and it is due."""

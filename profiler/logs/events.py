@@ -1,7 +1,7 @@
 """Parse TensorBoard's event files.
 
 A file is a series of records: a length in 8 bytes, a checksum in 4, an `Event` message, and a checksum in 4.
-They are decoded here, since TensorBoard's own reader would bring in gRPC and protobuf for a few fields.
+Until a known framework's tag gives the count, that is the furthest that any tag's horizontal axis has come.
 """
 
 import re
@@ -10,8 +10,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
+from rlsched.common.api.job_profile import UNKNOWN_FRAMEWORK
+
 from ..frameworks import frameworks
 from .log import Log, Point, as_number
+from .protobuf import Fields, bytes_in, fields_of, integer_in
 
 _HEADER_BYTES = 12
 _FOOTER_BYTES = 4
@@ -29,19 +32,19 @@ _TENSOR_CONTENT = 4
 _TENSOR_FLOATS = 5
 _TENSOR_STRINGS = 8
 
-# These are protobuf's wire types. Any other is read as 4 bytes.
-_VARINT = 0
-_FIXED_64 = 1
-_LENGTH_DELIMITED = 2
-
 
 class Events(Log):
     """An Events parses one TensorBoard event file."""
 
+    is_binary = True
+
     def __init__(self) -> None:
         super().__init__()
+        self.fallback = UNKNOWN_FRAMEWORK
         self.settings: dict[str, str] = {}  # some jobs log these as a Markdown table
         self.axis_is_steps = False  # whether the count is the horizontal axis, and not a scalar's value
+        self._first_axis = 0.0
+        self._furthest_axis = 0.0
         self._unread = b""
         self._bytes_to_skip = 0  # the rest of a record that is too large
 
@@ -55,7 +58,7 @@ class Events(Log):
             if size <= _MAX_RECORD_BYTES:
                 if end + _FOOTER_BYTES > len(data):
                     break
-                if _known_tags().search(data, start, end):
+                if self.fallback or _known_tags().search(data, start, end):
                     with suppress(IndexError, struct.error):  # a damaged record
                         yield from self._parse_event(data[start:end])
             offset = end + _FOOTER_BYTES
@@ -65,22 +68,34 @@ class Events(Log):
             self.damaged += 1
 
     def _parse_event(self, record: bytes) -> Iterator[Point]:
-        event = dict(_fields(record))
-        (wall_time,) = struct.unpack("<d", _bytes(event, _EVENT_WALL_TIME))
-        axis = event.get(_EVENT_STEP, 0)
-        if not isinstance(axis, int):
-            axis = 0
-        for _, message in _fields(_bytes(event, _EVENT_SUMMARY)):
-            value = dict(_fields(message)) if isinstance(message, bytes) else {}
-            tag = _bytes(value, _VALUE_TAG).decode(errors="replace")
-            tensor = dict(_fields(_bytes(value, _VALUE_TENSOR)))
+        event = dict(fields_of(record))
+        (wall_time,) = struct.unpack("<d", bytes_in(event, _EVENT_WALL_TIME))
+        axis = integer_in(event, _EVENT_STEP)
+        for _, message in fields_of(bytes_in(event, _EVENT_SUMMARY)):
+            value = dict(fields_of(message)) if isinstance(message, bytes) else {}
+            tag = bytes_in(value, _VALUE_TAG).decode(errors="replace")
+            tensor = dict(fields_of(bytes_in(value, _VALUE_TENSOR)))
             if tag.startswith(_SETTINGS_TAG):
-                table = _bytes(tensor, _TENSOR_STRINGS).decode(errors="replace")
+                table = bytes_in(tensor, _TENSOR_STRINGS).decode(errors="replace")
                 self.settings |= dict(re.findall(r"^\|(\w+)\|(.*)\|$", table, re.MULTILINE))
                 continue
-            steps = self._record_scalar(tag, _scalar(value, tensor), axis)
+            scalar = _scalar(value, tensor)
+            if scalar is None:
+                continue
+            self._record_if_reward(tag, scalar)
+            steps = self._record_scalar(tag, scalar, axis)
+            if steps is not None:
+                self.fallback = None
+            elif self.fallback:
+                steps = self._advance_axis(as_number(axis) or 0.0)
             if steps is not None:
                 yield Point(steps, as_number(wall_time))
+
+    def _advance_axis(self, axis: float) -> float | None:
+        """Return the furthest axis, but not at the first step, in which a known tag may still come."""
+        self._first_axis = self._first_axis or axis
+        self._furthest_axis = max(self._furthest_axis, axis)
+        return self._furthest_axis if self._furthest_axis > self._first_axis else None
 
     def _record_scalar(self, tag: str, scalar: float, axis: int) -> float | None:
         """Record what one scalar says of the framework and reward. Return the step count, if it gives one."""
@@ -104,51 +119,20 @@ class Events(Log):
 @cache
 def _known_tags() -> re.Pattern[bytes]:
     """Return a pattern for every tag that is read. Records without one are not worth decoding."""
-    tags = [_SETTINGS_TAG]
+    tags = [_SETTINGS_TAG, "rew", "Rew", "return", "Return"]
     for framework in frameworks():
         keys = framework.log_keys
         tags += [*keys.steps, *keys.reward, *keys.step_tags, *framework.algorithm_by_key]
     return re.compile("|".join(map(re.escape, tags)).encode())
 
 
-def _scalar(value: dict[int, int | bytes], tensor: dict[int, int | bytes]) -> float:
-    """Return a summary's number, which writers put in one of three fields."""
-    packed = _bytes(value, _VALUE_SCALAR) or _bytes(tensor, _TENSOR_FLOATS) or _bytes(tensor, _TENSOR_CONTENT)
-    if not packed:
-        return 0.0
+def _scalar(value: Fields, tensor: Fields) -> float | None:
+    """Return a summary's number, which writers put in one of three fields, or None if it is no number."""
+    packed = (
+        bytes_in(value, _VALUE_SCALAR)
+        or bytes_in(tensor, _TENSOR_FLOATS)
+        or bytes_in(tensor, _TENSOR_CONTENT)
+    )
+    if len(packed) not in (4, 8):
+        return None
     return float(struct.unpack("<d" if len(packed) == 8 else "<f", packed)[0])
-
-
-def _bytes(fields: dict[int, int | bytes], number: int) -> bytes:
-    value = fields.get(number)
-    return value if isinstance(value, bytes) else b""
-
-
-def _fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:
-    """Yield the number and value of each field of a protobuf message."""
-    offset = 0
-    while offset < len(message):
-        key, offset = _varint(message, offset)
-        number, wire_type = divmod(key, 8)
-        if wire_type == _VARINT:
-            value, offset = _varint(message, offset)
-            yield number, value
-            continue
-        if wire_type == _LENGTH_DELIMITED:
-            size, offset = _varint(message, offset)
-        else:
-            size = 8 if wire_type == _FIXED_64 else 4
-        yield number, message[offset : offset + size]
-        offset += size
-
-
-def _varint(message: bytes, offset: int) -> tuple[int, int]:
-    """Return the variable-length integer at this offset, and the offset that follows it."""
-    number = 0
-    for shift in range(0, 70, 7):
-        byte = message[offset]
-        offset += 1
-        number |= (byte & 127) << shift
-        if byte < 128:
-            break
-    return number, offset

@@ -3,41 +3,19 @@
 import os
 import stat
 import warnings
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from rlsched.common.errors import InputError
 
-from ..system.procfs import path_in
-from .events import Events
-from .formats import FORMATS, format_of
+from .formats import AXIS_RANK, rank_of
 from .log import Log
 from .output import Output
+from .tables import Scalar
 from .total import RunningTotal
 
 MAX_FILES = 256
 _CHUNK_BYTES = 2**20
-_STDOUT_AND_STDERR = ("1", "2")
-
-
-def open_logs(pids: Iterable[int]) -> Iterator[tuple[Path, type[Log]]]:
-    """Yield the path and format of each log that these processes have open for writing.
-
-    The paths work from this process, even if the writer is in a container.
-    """
-    for pid in pids:
-        with suppress(OSError):
-            for link in list(os.scandir(f"/proc/{pid}/fd")):
-                with suppress(OSError):
-                    target = os.readlink(link)  # noqa: PTH115
-                    if not target.startswith("/"):
-                        continue  # most are pipes and sockets, and a Path for each would be slow
-                    kind = format_of(Path(target).name)
-                    if kind is None and link.name in _STDOUT_AND_STDERR:
-                        kind = Output
-                    if kind and link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR and link.is_file():
-                        yield path_in(pid, target), kind
 
 
 class FollowedFile:
@@ -47,13 +25,16 @@ class FollowedFile:
     """
 
     def __init__(self, path: Path, kind: type[Log], steps_regex: str | None) -> None:
-        self.log = Output(steps_regex) if kind is Output else kind()
-        self.rank = FORMATS.index(kind)  # the lower, the better its count
+        self.log = _parser_for(path, kind, steps_regex)
         self.steps: float | None = None
         self._path = path
         self._descriptor: int | None = None
         self._total = RunningTotal()
         self.read()
+
+    @property
+    def rank(self) -> int:
+        return rank_of(self.log)
 
     def read(self) -> float:
         """Read what is new in the file, and return the steps gained.
@@ -90,10 +71,12 @@ class FollowedFile:
         if descriptor is None:
             return
         while chunk := os.read(descriptor, _CHUNK_BYTES):
-            counts = [point.steps for point in self.log.feed(chunk)]
-            if counts:
-                self.steps = self._total.advance(counts[-1]) or self.steps
-            if not isinstance(self.log, Events):  # whose records can be found only from the start
+            count = None
+            for count, _ in self.log.feed(chunk):
+                self.log.mark_rewards(count)
+            if count is not None:
+                self.steps = self._total.advance(count) or self.steps
+            if not self.log.is_binary:
                 self._skip_backlog(descriptor)
 
     def _skip_backlog(self, descriptor: int) -> None:
@@ -106,11 +89,20 @@ class FollowedFile:
             list(self.log.feed(b"\n"))  # this ends the line that the jump cut off
 
 
+def _parser_for(path: Path, kind: type[Log], steps_regex: str | None) -> Log:
+    if kind is Output:
+        return Output(steps_regex)
+    if name := Scalar.name_of(path):
+        return Scalar(name)
+    return kind()
+
+
 class Follower:
     """A Follower counts a running job's steps from its log files.
 
     It uses the best format, by the order of FORMATS, in which the count advances. Files of that format add
-    up, since a job may write one for each environment or trial.
+    up, since a job may write one for each environment or trial. Those of an unknown framework are taken
+    to share one axis. If the user gave a regex, only text gives a count, and other files only rewards.
     """
 
     def __init__(self, steps_regex: str | None) -> None:
@@ -122,12 +114,17 @@ class Follower:
     @property
     def logged_steps(self) -> float | None:
         """Return the count in the best file that has one, even if that count has never advanced."""
-        counted = [file for file in self._files.values() if file.steps is not None]
-        return min(counted, key=lambda file: file.rank).steps if counted else None
+        counted = [file for file in self._files.values() if file.steps is not None and self._may_count(file)]
+        return min(counted, key=lambda file: (file.rank, -(file.steps or 0))).steps if counted else None
+
+    @property
+    def logs(self) -> list[Log]:
+        """Return the parsers of all files, with the best first."""
+        return [file.log for file in sorted(self._files.values(), key=lambda file: file is not self.best)]
 
     def add(self, path: Path, kind: type[Log]) -> None:
-        """Follow one more file. If the user gave a regex, only text is followed, so that it decides."""
-        if path in self._files or (self._steps_regex is not None and kind is not Output):
+        """Follow one more file."""
+        if path in self._files:
             return
         if len(self._files) >= MAX_FILES:
             warnings.warn(
@@ -142,16 +139,20 @@ class Follower:
         steps_before = self._steps
         best_before = self.best
         for path, file in list(self._files.items()):
-            if self._is_redundant(file):
+            if self.best and self.best.log.rewards and self._is_redundant(file) and file.rank != AXIS_RANK:
                 continue
             try:
                 gain = file.read()
             except InputError:  # its counts go up and down
                 self._files.pop(path).close()
                 continue
-            if gain and (self.best is None or file.rank < self.best.rank):
+            if not gain or self._is_redundant(file):
+                continue
+            if self.best is None or file.rank < self.best.rank:
                 self.best = file
                 self._steps = file.steps or 0.0
+            elif file.rank == AXIS_RANK:
+                self._steps = max(self._steps, file.steps or 0.0)
             else:
                 self._steps += gain
         if self._steps == steps_before and self.best is best_before:
@@ -163,7 +164,12 @@ class Follower:
             _, file = self._files.popitem()
             file.close()
 
+    def _may_count(self, file: FollowedFile) -> bool:
+        return self._steps_regex is None or isinstance(file.log, Output)
+
     def _is_redundant(self, file: FollowedFile) -> bool:
+        if not self._may_count(file):
+            return True
         if self.best is None or file is self.best:
             return False
         # Text is often written twice, as by `tee`, so only one file of it counts.

@@ -1,16 +1,26 @@
 """Tell a log's format, and its place among rotated files, from the file's name."""
 
 import re
+from pathlib import PurePath
+
+from rlsched.common.api.job_profile import PROGRESS_BAR
 
 from .events import Events
 from .log import Log
 from .output import Output
-from .tables import Csv, JsonLines, Monitor
+from .tables import Csv, JsonLines, Monitor, Scalar
+from .weights_and_biases import WeightsAndBiases
 
 # Where a job writes several formats, the earlier one here gives the better count.
-FORMATS: tuple[type[Log], ...] = (JsonLines, Csv, Output, Events, Monitor)
+FORMATS: tuple[type[Log], ...] = (JsonLines, Csv, Output, Events, Monitor, WeightsAndBiases, Scalar)
+# Of several sources of counts, the one with the lowest rank is used. A file's rank is its format's index.
+OUTPUT_RANK = -1
+LAST_RESORT_RANK = len(FORMATS)  # for output that may mix the counts of several runs
+BAR_RANK = LAST_RESORT_RANK + 1
+AXIS_RANK = BAR_RANK + 1  # for an unknown framework's files, which are often written only in lumps
 _ENDINGS: dict[type[Log], tuple[str, ...]] = {
     Monitor: ("monitor.csv",),
+    WeightsAndBiases: (".wandb",),
     Csv: (".csv", ".tsv"),
     JsonLines: (".jsonl", "result.json", "progress.json"),
     Output: (".log", ".txt", ".out", ".err", "stdout", "stderr"),
@@ -19,11 +29,20 @@ _ROTATION_SUFFIX = re.compile(r"(?:[.-](\d[\d_-]*))?(?:\.gz)?$")
 _MAX_ROTATION_DIGITS = 5  # a longer number is a date
 
 
-def format_of(name: str) -> type[Log] | None:
-    """Return the parser for a file of this name, or None if it is not named like a log."""
-    if "tfevents" in name:
+def rank_of(log: Log) -> int:
+    """Return the rank of a file's count."""
+    if log.fallback is None:
+        return FORMATS.index(type(log))
+    return BAR_RANK if log.fallback == PROGRESS_BAR else AXIS_RANK
+
+
+def format_of(path: PurePath) -> type[Log] | None:
+    """Return the parser for a file, or None if it is not named like a log."""
+    if "tfevents" in path.name:
         return Events
-    name = name_before_rotation(name).lower()
+    if Scalar.name_of(path):
+        return Scalar
+    name = name_before_rotation(path.name).lower()
     return next((kind for kind, endings in _ENDINGS.items() if name.endswith(endings)), None)
 
 

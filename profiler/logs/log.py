@@ -1,16 +1,15 @@
 """This module defines the interface that the parsers of all log formats share."""
 
 import math
-import statistics
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ..frameworks import frameworks
 from ..frameworks.framework import Framework
+from .rewards import OF_FRAMEWORK, RewardRank, RewardSeries, reward_rank
 
-RECENT_EPISODES = 100
+_MAX_REWARD_NAMES = 64
 _MAX_NUMBER = 1e18
 
 
@@ -27,11 +26,16 @@ class Log(ABC):
     Its `framework` is None until a record shows which one wrote it.
     """
 
+    is_binary: ClassVar[bool] = False  # Its records can then be found only from the file's start.
+
     def __init__(self) -> None:
         self.framework: Framework | None = None
+        self.fallback: str | None = (
+            None  # PROGRESS_BAR or UNKNOWN_FRAMEWORK, while no framework gives a count
+        )
         self.environment: str | None = None
         self.damaged = 0  # the number of records that were cut off or could not be read
-        self._rewards: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._rewards: dict[RewardRank, RewardSeries] = {}
         self._algorithm_keys: set[str] = set()  # the keys of `framework.algorithm_by_key` seen so far
 
     @abstractmethod
@@ -39,9 +43,24 @@ class Log(ABC):
         """Yield the points that this chunk completes. An empty chunk marks the end of a finished file."""
 
     @property
+    def rewards(self) -> RewardSeries | None:
+        """Return the framework's rewards, or else the figures whose name is most like a reward's."""
+        return min(self._rewards.values(), key=lambda series: series.preference, default=None)
+
+    @property
     def reward(self) -> float | None:
-        """Return the mean reward of recent episodes."""
-        return statistics.fmean(self._rewards) if self._rewards else None
+        """Return the latest reward. For a known framework, that is the mean of recent episodes."""
+        return self.rewards.reward if self.rewards else None
+
+    @property
+    def total_steps(self) -> float | None:
+        """Return the count at which the job will end, if the log shows that."""
+        return None
+
+    def mark_rewards(self, steps: float) -> None:
+        """Put the rewards that have come since the last call on their curves, at this count."""
+        for series in self._rewards.values():
+            series.mark(steps)
 
     @property
     def algorithm(self) -> str | None:
@@ -60,14 +79,20 @@ class Log(ABC):
             self._algorithm_keys.update(key for key in self.framework.algorithm_by_key if key in text)
 
     def _record_reward(self, value: object, of_one_episode: bool = False) -> None:
-        """Record a reward. One episode's joins the recent ones, while a mean replaces them."""
-        reward = as_number(value)
-        if reward is None:
-            return
+        """Record the framework's reward."""
         is_mean = not of_one_episode and not (self.framework and self.framework.rewards_are_episodes)
-        if is_mean:
-            self._rewards.clear()
-        self._rewards.append(reward)
+        self._add_reward(OF_FRAMEWORK, value, is_mean)
+
+    def _record_if_reward(self, name: str, value: object) -> None:
+        """Record any other figure, if it is named like a reward."""
+        if rank := reward_rank(name[-200:]):
+            self._add_reward(rank, value, is_mean=True)
+
+    def _add_reward(self, rank: RewardRank, value: object, is_mean: bool) -> None:
+        reward = as_number(value)
+        has_room = rank in self._rewards or rank == OF_FRAMEWORK or len(self._rewards) < _MAX_REWARD_NAMES
+        if reward is not None and has_room:
+            self._rewards.setdefault(rank, RewardSeries(rank)).add(reward, is_mean)
 
 
 def as_number(value: object) -> float | None:

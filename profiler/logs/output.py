@@ -1,16 +1,19 @@
-"""Parse what a job prints: a known framework's reports, or the lines that the user's regex matches."""
+"""Parse what a job prints: what the user's regex matches, a known framework's reports, or a bar."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from rlsched.common.api.job_profile import PROGRESS_BAR
 from rlsched.common.errors import InputError
 
 from ..frameworks import frameworks
 from ..frameworks.framework import OutputPatterns
+from .bars import Bar, Bars
 from .lines import Lines
-from .log import RECENT_EPISODES, Log, Point
+from .log import Log, Point, as_number
+from .rewards import RECENT_EPISODES, printed_rewards
 
 _COUNT = re.compile(r"(\d{1,3}(?:[,_' ]\d{3})+|\d+(?:\.\d*)?(?:[eE]\+?\d{1,2})?)\s*([kKMG]?)", re.ASCII)
 _SCALE = {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9}
@@ -56,7 +59,7 @@ def timestamp_in(line: str) -> float | None:
 class Output(Log):
     """An Output parses a job's printed text, whether that comes from a pipe or from a file.
 
-    A caller that has whole lines already can use `scan` and `last_count` in place of `feed`.
+    A caller that has whole lines already can use `scan`, `last_count` and `read_bars` in place of `feed`.
     """
 
     def __init__(self, steps_regex: str | None = None) -> None:
@@ -65,7 +68,28 @@ class Output(Log):
         self.not_a_count: str | None = None  # the last text that the pattern captured in place of a count
         self.learning: bool | None = None  # whether updates have begun; None if the framework does not say
         self._patterns: OutputPatterns | None = None  # the framework's
+        self._step_s = 0.0
+        self._bars = Bars()
         self._lines = Lines()
+
+    @property
+    def bar(self) -> Bar | None:
+        """Return the bar that gives the count, if one does."""
+        return self._bars.leader if self.fallback else None
+
+    @property
+    def total_steps(self) -> float | None:
+        return self.bar.total if self.bar else None
+
+    @property
+    def step_s(self) -> float:
+        """Return the least time to expect between two counts, or 0 if the job does not say."""
+        return self.bar.run_s / max(1.0, self.bar.count) if self.bar else self._step_s
+
+    @property
+    def promises_a_count(self) -> bool:
+        """Return whether the job has shown that it will print a count, however long its next step takes."""
+        return self._bars.is_under_way or self._step_s > 0
 
     @property
     def is_last_resort(self) -> bool:
@@ -84,14 +108,29 @@ class Output(Log):
                 count = parse_count(match[1])
                 if count is not None:
                     yield Point(count, _time_of(match, self._patterns))
+        yield from self.read_bars(text)
+
+    def read_bars(self, text: str) -> list[Point]:
+        """Return the counts of the leading bar, if nothing better gives any. Give no line twice."""
+        if self.user_pattern or self._patterns:
+            return []
+        points = self._bars.read(text)
+        if points:
+            self.fallback = PROGRESS_BAR
+        return points
 
     def scan(self, text: str) -> None:
         """Record what these lines show besides the count: framework, reward, algorithm and `learning`."""
         if self._patterns is None:
             self._detect_framework(text)
+        if self.rewards is None or self.rewards.is_guessed:
+            for name, value in printed_rewards(text):
+                self._record_if_reward(name, value)
         patterns = self._patterns
         if patterns is None:
             return
+        if patterns.step_time and (times := patterns.step_time.findall(text)):
+            self._step_s = as_number(times[-1]) or 0.0
         if patterns.learning and not self.learning:
             self.learning = bool(patterns.learning.search(text))
         if patterns.reward:
@@ -121,8 +160,9 @@ class Output(Log):
 
     def _detect_framework(self, text: str) -> None:
         for framework in frameworks():
-            if framework.output and framework.output.steps.search(text):
+            if framework.output and (framework.output.marker or framework.output.steps).search(text):
                 self.framework = framework
+                self.fallback = None
                 self._patterns = framework.output
                 return
 

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from rlsched.common.api.job_profile import Training
+from rlsched.common.api.job_profile import PROGRESS_BAR, UNKNOWN_FRAMEWORK, Training
 from rlsched.common.errors import InputError
 from rlsched.common.files.disk import naming_failures
 from rlsched.common.formatting import rounded
@@ -57,7 +57,7 @@ def describe_jobs(path: Path) -> list[DescribedJob]:
         if path.is_dir():
             jobs = list(islice(_runs_below(path, MAX_FOLDER_DEPTH), MAX_JOBS + 1))
             why_none = "no log in or below it has a known framework's step counts with their times"
-        elif kind := format_of(path.name):
+        elif kind := format_of(path):
             run = _read_run(path, kind, _with_rotated_files(path))
             jobs = [run] if run else []
             why_none = "it has no known framework's step counts with their times"
@@ -66,7 +66,7 @@ def describe_jobs(path: Path) -> list[DescribedJob]:
             why_none = "it is not a known framework's configuration"
     if not jobs:
         names = ", ".join(framework.name for framework in frameworks())
-        raise InputError(f"{path}: {why_none}. rlsched reads {names}")
+        raise InputError(f"{path}: {why_none}. rlsched reads {names}, tqdm, TensorBoard and W&B")
     if len(jobs) > MAX_JOBS:
         raise InputError(f"{path}: holds more than the limit of {MAX_JOBS:,} jobs")
     return jobs
@@ -86,16 +86,20 @@ def training_beside(log: Path) -> Training | None:
 
 def with_results(training: Training | None, log: Log, steps: float) -> Training | None:
     """Return the settings with the steps and reward added, and their gaps filled from the log."""
-    if training is None and log.framework is None:
+    framework = log.fallback or (log.framework.name if log.framework else None)
+    if training is None and framework is None:
         return None
     from_log = {
-        "framework": log.framework.name if log.framework else None,
+        "framework": framework,
+        "total_steps": min(10**18, round(log.total_steps)) if log.total_steps else None,
         "algorithm": log.algorithm,
         "environment": log.environment,
     }
     settings = training.to_dict() if training else {}
     reward = None if log.reward is None else rounded(log.reward, 5)
     results = {"steps": min(10**18, round(steps)), "reward": reward}
+    if log.fallback == PROGRESS_BAR:  # Settings that count steps say nothing of a bar's unit.
+        settings |= {"framework": framework, "total_steps": from_log["total_steps"]}
     return Training.parse(from_log | settings | results, "its log")
 
 
@@ -154,14 +158,17 @@ def _run_in(folder: Path) -> DescribedJob | None:
     places = [folder, *(folder / inner for framework in frameworks() for inner in framework.log_folders)]
     logs: defaultdict[_LogKey, list[Path]] = defaultdict(list)
     for file in sorted(file for place in places if place.is_dir() for file in place.iterdir()):
-        kind = format_of(file.name)
+        kind = format_of(file)
         if kind and file.is_file():
             name = "" if kind in (Events, Monitor) else name_before_rotation(file.name)
             logs[_LogKey(kind, name)].append(file)
+    first_guess = None
     for key in sorted(logs, key=lambda key: FORMATS.index(key.kind)):
-        if run := _read_run(folder, key.kind, logs[key]):
+        run = _read_run(folder, key.kind, logs[key])
+        if run and run.training.framework not in (PROGRESS_BAR, UNKNOWN_FRAMEWORK):
             return run
-    return None
+        first_guess = first_guess or run
+    return first_guess
 
 
 def _read_run(source: Path, kind: type[Log], files: list[Path]) -> DescribedJob | None:
@@ -176,7 +183,7 @@ def _read_run(source: Path, kind: type[Log], files: list[Path]) -> DescribedJob 
         warnings.warn(f"{source}: records that are cut off or damaged are left out: {damaged}", stacklevel=2)
 
     with_reward = [log for log in logs if log.reward is not None]
-    log = with_reward[-1] if with_reward else next(log for log in logs if log.framework)
+    log = with_reward[-1] if with_reward else next(log for log in logs if log.framework or log.fallback)
     training = training_beside(files[-1])
     frames_per_step = 1
     if isinstance(log, Events):

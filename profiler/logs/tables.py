@@ -6,13 +6,16 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePath
 
+from rlsched.common.api.job_profile import UNKNOWN_FRAMEWORK
 from rlsched.common.files.text import SEPARATORS
 
 from ..frameworks import frameworks, sb3
 from ..frameworks.config import as_label
 from .lines import Lines
 from .log import Log, Point, as_number
+from .rewards import reward_rank
 
 MAX_RECORD_CHARACTERS = 4 * 2**20
 _ATARI_FRAMES_PER_STEP = 4  # the monitor counts frames, since it sits inside the wrapper that skips them
@@ -218,3 +221,28 @@ class Monitor(Csv):
             self._started_at_s = as_number(started[1]) or 0.0
         if environment := re.search(r'env_id"+: *"+([^"]+)', line):
             self.environment = as_label(environment[1].removesuffix("None"))
+
+
+class Scalar(Log):
+    """A Scalar parses a reward's file from TorchRL's CSV logger, whose rows have a step and a value."""
+
+    def __init__(self, name: str = "reward") -> None:
+        super().__init__()
+        self.fallback = UNKNOWN_FRAMEWORK
+        self._name = name
+        self._lines = Lines()
+
+    @staticmethod
+    def name_of(path: PurePath) -> str | None:
+        """Return the name of the reward in a file such as `scalars/train/reward.csv`, if it is one."""
+        _, folder, name = path.as_posix().rpartition("/scalars/")
+        stem = name.removesuffix(".csv")
+        return stem if folder and stem != name and reward_rank(stem) else None
+
+    def feed(self, chunk: bytes) -> Iterator[Point]:
+        for line in self._lines.feed(chunk).split("\n"):
+            step, _, value = line.partition(",")
+            steps = as_number(step)
+            if steps is not None and steps >= 0:
+                self._record_if_reward(self._name, value)
+                yield Point(steps, None)

@@ -4,7 +4,6 @@ The job is only read from. The kernel counts how long each thread waited for a C
 out, a job's use and rate are close to those alone.
 """
 
-import os
 import statistics
 from dataclasses import replace
 
@@ -91,7 +90,7 @@ class PassiveProfiler:
         if is_learning:
             sampler.read_reservations()
         own_environment = busiest_environment(sampler.samples[-1].usage)
-        self._recording.environment = {**os.environ, **self._job.command.env, **own_environment}
+        self._recording.environment = {**self._job.command.environment, **own_environment}
 
     def spec(self) -> ProfileSpec | None:
         """Return the profile so far, if there is one. Unless `knows_rate`, its rate is a placeholder of 1."""

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import get_args
 
@@ -23,6 +24,11 @@ from ..jobs.slices import mean_rate, retention
 from ..system.growth import bytes_to_come, growth_rate
 from ..system.machine import describe_machine
 from .recording import Recording, typical_peak
+
+
+@cache
+def _own_version() -> str:
+    return version("rlsched")
 
 
 def summarise(
@@ -64,7 +70,7 @@ def summarise(
         machine=describe_machine(),
         measurement=Measurement(
             taken_at=timestamp(),
-            rlsched_version=version("rlsched"),
+            rlsched_version=_own_version(),
             startup_s=rounded(recording.startup_s),
             warmup_s=rounded(max(0.0, recording.steady_from_s - recording.startup_s)),
             solo_s=rounded(solo_s),

@@ -131,6 +131,16 @@ def test_the_latest_count_is_read_with_its_time(tmp_path, text):
     assert log.latest == (5, 7)
 
 
+def test_a_bars_epochs_add_up_although_the_end_of_the_log_is_read_again(tmp_path):
+    log = PodLog(tmp_path, "p", local_pods(pod("p", "busy"))["p"])
+    for epoch in (1, 2, 3):
+        drawings = "".join(f"\rEpoch #{epoch}: {n}/2 [0{2 * n}:00<00:00, 120.0s/it]" for n in range(3))
+        with log_of(tmp_path, "p").open("a") as file:
+            file.write(cri_line(drawings, at(240 * epoch)))
+        log.read()
+    assert (log.latest, log.reads_bar, log.step_s) == ((720, 6), True, 120)
+
+
 @pytest.mark.timeout(20, method="thread")
 @pytest.mark.parametrize("regex", [r"(a+)+$", "(unclosed"])
 def test_a_pods_regex_cannot_stop_the_agent(tmp_path, caplog, regex):
@@ -201,8 +211,8 @@ def test_retention_is_over_the_speed_alone_on_that_kind_of_node():
     known = ProfileSummary.of(JobProfile.parse(profile("busy"), "test").spec)
     rate = known.steps_per_s
 
-    def retentions(cpu_model, *observations, taken_at="2999"):
-        job = {"profile": "default/busy", "requestCores": 1, "cpuCores": 1}
+    def retentions(cpu_model, *observations, taken_at="2999", **fields):
+        job = {"profile": "default/busy", "requestCores": 1, "cpuCores": 1} | fields
         members = ([job | {"stepsPerS": s}, {"requestCores": 1, "cpuCores": c}] for s, c in observations)
         each = [{"takenAt": taken_at, "durationS": 9, "members": m} for m in members]
         log = ObservationLogSpec.parse({"cpus": 2, "cpuModel": cpu_model, "observations": each}, "test")
@@ -214,3 +224,4 @@ def test_retention_is_over_the_speed_alone_on_that_kind_of_node():
     assert retentions("faster", (rate, 1)) == []
     assert retentions("faster", (rate, 1), (4 * rate, 0)) == [0.25, 1]
     assert retentions(known.cpu_model, (rate / 2, 1), taken_at="1999") == []
+    assert retentions(known.cpu_model, (rate / 2, 1), isFromBar=True) == []  # The profile counts steps.

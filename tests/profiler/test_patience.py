@@ -9,7 +9,7 @@ import pytest
 from rlsched.profiler import InputError, JobError, profile
 from rlsched.profiler.jobs.counters import ThreadCounters, ThreadId, Usage
 from rlsched.profiler.jobs.job import Command, Job
-from rlsched.profiler.jobs.patience import describe_starvation
+from rlsched.profiler.jobs.patience import describe_starvation, wait_for_report
 from rlsched.profiler.jobs.sampler import Interval, Sampler, SamplingPlan
 from tests.support.objects import pod, write
 from tests.support.processes import BUSY, STEPS, eventually, rlsched, running, toy
@@ -128,3 +128,10 @@ def test_a_profile_taken_on_a_busy_machine_says_so_even_of_a_job_that_runs_littl
         spec = profile(job, name="job", steps_regex=STEPS, duration_s=3).spec
     assert spec.cpu.cores * spec.measurement.solo_s < 1
     assert any("waited for a CPU" in warning for warning in spec.warnings)
+
+
+def test_a_job_at_work_under_a_bar_is_given_time_for_a_slow_first_step():
+    script = "import time\nprint('0/9 [00:00<?, ?it/s]')\nwhile time.process_time() < 1.2: pass\n"
+    script += "print('1/9 [00:01<00:09, 1.2s/it]')\ntime.sleep(60)"
+    with Job(Command("slow", (sys.executable, "-c", script))) as job:
+        assert wait_for_report(job, 0.5, is_first=True).steps == 1

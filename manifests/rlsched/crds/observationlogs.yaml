@@ -138,6 +138,9 @@ spec:
                             maximum: 1.0e+18
                             minimum: 0
                             type: number
+                          isFromBar:
+                            description: Whether that is the rate of a progress bar.
+                            type: boolean
                           predictedRetention:
                             description: The retention predicted when it was bound.
                             maximum: 100

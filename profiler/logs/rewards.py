@@ -1,0 +1,133 @@
+"""Tell which of the figures that a job prints or logs is its reward, and keep that reward's curve."""
+
+import re
+import statistics
+from collections import deque
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+RECENT_EPISODES = 100
+MAX_CURVE_POINTS = 100
+
+# A reward's name ends in one of these words, followed at most by words that say what it is a mean of.
+_REWARD_WORD = re.compile(
+    r"(?:ep|episode|episodic|mean|avg|eval|train|test|total)?(?:rew|reward|return|score)s?"
+)
+_QUALIFIER = re.compile(
+    r"mean|avg|average|total|sum|stat|last|per|ep|episodes?|episodic|train(?:ing)?|eval(?:uation)?|test|\d+"
+)
+# One of these anywhere makes it an extreme, a part of the reward, or a setting.
+_OTHER_FIGURE = re.compile(
+    r"min|max|minimum|maximum|std|var|best|loss|norm\w*|clip\w*|scaled?|target|instantaneous|intrinsic"
+    r"|num|n|predicted|discounted|init\w*|use"
+)
+_OF_EPISODES = re.compile(r"ep(?:isod\w+|rew\w*|return)?|returns?|total|sum|cumulative")
+_OF_EVALUATION = re.compile(r"eval\w*|test\w*|val|valid\w*")
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+
+_NUMBER = r"[-+]?\d{1,20}(?:\.\d{0,25})?(?:e[-+]?\d{1,3})?(?![\d/%:])"
+_WRAPPER = r"(?:np\.float\d\d\(|tensor\(|Array\(|['\"\[])?"
+_PRINTED = re.compile(
+    rf"(?:(?:rew|return|score)[\w/]{{0,30}}(?: \(mean\))?['\"]? {{0,20}}[:=|] {{0,20}}|reward )"
+    rf"{_WRAPPER}({_NUMBER})",
+    re.IGNORECASE,
+)
+_NAME_BEFORE = re.compile(r"(?:[A-Za-z]+ ){0,2}[\w/]*$")
+_NAME_CHARACTERS = 60
+_SEARCHED_CHARACTERS = 16_384  # at the end of a text, so that a flood of output costs little
+
+
+class RewardRank(NamedTuple):
+    """A RewardRank orders the names under which a job may give its reward. The lowest is used."""
+
+    is_guessed: bool  # It is not a known framework's name.
+    is_of_training: bool = False  # Such a figure may be a single episode's, and an evaluation's is a mean.
+    is_per_step: bool = False
+    words: int = 0
+    name: str = ""
+
+
+OF_FRAMEWORK = RewardRank(is_guessed=False)
+
+
+@lru_cache(maxsize=4096)
+def reward_rank(name: str) -> RewardRank | None:
+    """Return the rank of a name such as `eval/mean_reward`, or None if it names something else."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    subject = next((word for word in reversed(words) if not _QUALIFIER.fullmatch(word)), "")
+    if not _REWARD_WORD.fullmatch(subject) or any(map(_OTHER_FIGURE.fullmatch, words)):
+        return None
+    words = [word for word in words if not word.isdigit()]
+    return RewardRank(
+        is_guessed=True,
+        is_per_step=not any(map(_OF_EPISODES.fullmatch, words)),
+        is_of_training=not any(map(_OF_EVALUATION.fullmatch, words)),
+        words=len(words),
+        name=" ".join(words),
+    )
+
+
+def printed_rewards(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and the value of each figure, such as `mean reward: 9.5`, that may be a reward."""
+    for match in _PRINTED.finditer(text, max(0, len(text) - _SEARCHED_CHARACTERS)):
+        before = _NAME_BEFORE.search(text[max(0, match.start() - _NAME_CHARACTERS) : match.start()])
+        name = re.split(r"['\":=|]", text[match.start() : match.start(1)])[0]
+        yield (before[0] if before else "") + name, match[1]
+
+
+class CurvePoint(NamedTuple):
+    """A CurvePoint holds a job's reward after so many steps."""
+
+    steps: float
+    reward: float
+
+
+class RewardSeries:
+    """A RewardSeries holds the latest rewards under one name, and their curve in bounded memory."""
+
+    def __init__(self, rank: RewardRank) -> None:
+        self._rank = rank
+        self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
+        self._count = 0
+        self._marked_count = 0
+        self._curve: list[CurvePoint] = []
+        self._spacing = 0.0  # in steps, between the points that are kept
+
+    @property
+    def reward(self) -> float:
+        return statistics.fmean(self._recent)
+
+    @property
+    def curve(self) -> list[CurvePoint]:
+        return list(self._curve)
+
+    @property
+    def is_guessed(self) -> bool:
+        return self._rank.is_guessed
+
+    @property
+    def preference(self) -> tuple[bool, bool, RewardRank]:
+        """Of several series, the one with the lowest is used. A figure that came once may be a setting."""
+        return self._rank.is_guessed, self._count < 2, self._rank
+
+    def add(self, reward: float, is_mean: bool) -> None:
+        """Take in a reward. One episode's joins the recent ones, while a mean replaces them."""
+        if is_mean:
+            self._recent.clear()
+        self._recent.append(reward)
+        self._count += 1
+
+    def mark(self, steps: float) -> None:
+        """Extend the curve to this count, if a reward has come since it was last extended."""
+        curve = self._curve
+        if self._count == self._marked_count or (curve and steps < curve[-1].steps):
+            return
+        self._marked_count = self._count
+        is_last_too_close = len(curve) > 1 and curve[-1].steps - curve[-2].steps < self._spacing
+        if is_last_too_close or (curve and steps == curve[-1].steps):
+            curve.pop()
+        curve.append(CurvePoint(steps, self.reward))
+        if len(curve) > MAX_CURVE_POINTS:
+            self._curve = curve[::2]
+            self._spacing = (steps - curve[0].steps) / len(self._curve)

@@ -1,0 +1,196 @@
+"""Test reading progress bars, and rewards under names that no known framework uses."""
+
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rlsched.profiler.jobs.steps import StepCounter
+from rlsched.profiler.logs.events import Events
+from rlsched.profiler.logs.formats import AXIS_RANK
+from rlsched.profiler.logs.rewards import MAX_CURVE_POINTS, OF_FRAMEWORK, RewardSeries, reward_rank
+from rlsched.profiler.logs.runs import describe_jobs
+from rlsched.profiler.logs.weights_and_biases import WeightsAndBiases
+
+CAPTURED = Path(__file__).with_name("captured")
+
+
+def bar(done, total, seconds, name="", unit="it", left=0):
+    figures = f"{done}/{total} [00:{seconds:02}<00:{left:02}, 9.50{unit}/s]"
+    return f"\r{name}{': ' * bool(name)}{100 * done // total:3}%|██▌   | {figures}"
+
+
+def counter_after(*texts):
+    counter = StepCounter(None)
+    for text in texts:
+        counter.feed(1, text.encode())
+    return counter
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "reward"),
+    [
+        ("trl.log", 24, -53),
+        ("torchrl.log", 6000, None),
+        ("tianshou.log", 20_000, 154.3),
+        ("skrl.log", 4000, None),
+        ("rsl-rl.log", 23_040, -4.01),
+        ("brax.log", 48_000, 7.517768859863281),
+    ],
+)
+@settings(max_examples=10)
+@given(size=st.integers(1, 3000))
+def test_real_output_is_read_in_chunks_of_any_size(name, steps, reward, size):
+    data = (CAPTURED / name).read_bytes()
+    counter = StepCounter(None)
+    for start in range(0, len(data), size):
+        counter.feed(1, data[start : start + size])
+    assert (counter.count, counter.output.reward, counter.unit_changes) == (steps, reward, 0)
+
+
+def test_verls_line_in_the_format_of_its_source():
+    line = "\x1b[36m(TaskRunner pid=7)\x1b[0m step:{} - critic/rewards/mean:np.float64(0.25)"
+    line += " - timing_s/step:301.5\n"
+    counter = counter_after("Total steps: 900\n", line.format(1), line.format(2))
+    assert (counter.count, counter.output.reward, counter.output.step_s) == (2, 0.25, 301.5)
+
+
+@pytest.mark.parametrize(
+    ("drawing", "count"),
+    [
+        (" 45%|████▌     | 450/1000 [00:04<00:05, 99.1it/s, loss=3]", 450),
+        ("450it [00:04, 99.1it/s]", 450),
+        ("train: 45% 1.25k/10.0k [1:00:04<2:00:05, 12.3s/step]", 1250),
+        (
+            "eval cumulative reward:  82.5 (init: 9), lr policy: 0.1:  4%|▌ | 4/100 [00:04<00:05,  1.00it/s]",
+            4,
+        ),
+        ("model.safetensors:  45%|████▌ | 45.0M/100M [00:04<00:05, 11.2MB/s]", None),
+        ("Map: 100%|██████| 64/64 [00:01<00:00, 43.92 examples/s]", None),
+        ("Loading checkpoint shards:  50%|███  | 1/2 [00:09<00:09,  9.1s/it]", None),
+        ("Evaluating:  50%|███  | 1/2 [00:09<00:09,  9.1s/it]", None),
+        ("  0%|          | 0/24 [00:00<?, ?it/s]", None),
+    ],
+)
+def test_a_bar_counts_before_its_line_has_ended_unless_it_is_not_the_trainings(drawing, count):
+    assert counter_after(f"\r{drawing}").count == count
+
+
+@given(st.integers(1, 6), st.integers(2, 9), st.booleans())
+def test_a_bar_for_each_epoch_adds_up_whatever_is_drawn_around_it(epochs, steps, has_outer_bar):
+    counter = StepCounter(None)
+    for epoch in range(epochs):
+        texts = [bar(epoch, epochs, epoch * steps, "Epochs", left=9)] * has_outer_bar
+        texts += [bar(step, steps, step, f"Epoch #{epoch}") for step in range(steps + 1)]
+        texts += [bar(step, 50, 0) for step in (0, 25, 50)]  # an evaluation
+        for text in texts:
+            counter.feed(1, text.encode())
+    assert (counter.count, counter.unit_changes, counter.output.total_steps) == (epochs * steps, 0, None)
+
+
+def test_a_bar_goes_on_past_its_total_and_under_a_changing_name():
+    texts = [
+        bar(0, 100, 0),
+        bar(40, 100, 1, "loss: nan"),
+        bar(80, 100, 2, "loss: 3"),
+        "\r120it [00:03, 9.5it/s]",
+    ]
+    assert counter_after(*texts).count == 120
+
+
+def test_the_training_bar_takes_over_from_one_that_prepared_and_the_steps_never_fall():
+    counter = counter_after(bar(0, 900, 0), bar(900, 900, 3), "\n", bar(0, 20, 0), bar(1, 20, 1, left=19))
+    assert counter.feed(1, bar(2, 20, 2, left=18).encode()) == 901
+    assert (counter.count, counter.unit_changes, counter.output.total_steps) == (2, 1, 20)
+
+
+def test_a_frameworks_count_takes_over_from_a_bar_and_a_users_regex_is_never_overruled():
+    table = "\n|    total_timesteps | {} |\n"
+    assert counter_after(bar(1, 9, 1), table.format(2048), bar(2, 9, 2), table.format(4096)).count == 4096
+    counter = StepCounter(r"steps=(\d+)")
+    assert counter.feed(1, bar(1, 9, 1).encode()) is None
+
+
+def test_a_log_file_takes_over_only_from_a_bar_that_ended_long_ago(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("time.monotonic", lambda: now[0])
+    counter = counter_after(bar(0, 9, 0), bar(9, 9, 1))
+    counter.advance(500, AXIS_RANK)
+    assert counter.count == 9
+    now[0] = 60.0
+    counter.advance(700, AXIS_RANK)
+    assert counter.count == 700
+
+
+@pytest.mark.parametrize(
+    ("text", "reward"),
+    [
+        ("Episode 3 | avg reward: -1.5e2 | loss 3\n", -150),
+        ("episode 3 reward 12.5\n", 12.5),
+        ("{'reward': '0.5', 'reward_std': '9', 'rewards/length/mean': '7'}\n", 0.5),
+        ("reward: 1\nep_return=4\nep_return=5\n", 5),
+        ("rew=1\nrew=2\ntest_reward: 8 ± 1, best_reward: 9\ntest_reward: 7 ± 1, best_reward: 9\nrew=3\n", 7),
+        (
+            "reward_threshold: 195\nreward_scale=0.1\nnormalize_reward: 1\nn_step_return: 3\n    return 0\n",
+            None,
+        ),
+        ("reward: nan\n", None),
+    ],
+)
+def test_a_printed_reward_is_told_from_settings_and_other_figures(text, reward):
+    assert counter_after(text).output.reward == reward
+
+
+def test_of_several_names_an_evaluations_mean_comes_first_and_parts_of_a_reward_never():
+    names = ["eval/reward", "Reward / Total reward (mean)", "train/reward"]
+    assert reward_rank(names[0]) < reward_rank(names[1]) < reward_rank(names[2])
+    others = [
+        "Reward / Total reward (max)",
+        "Reward / Instantaneous reward (mean)",
+        "losses/reward_loss",
+        "lr",
+    ]
+    assert not any(map(reward_rank, others))
+
+
+@given(st.integers(1, 3000))
+def test_a_curve_keeps_both_its_ends_and_no_wide_gap(count):
+    series = RewardSeries(OF_FRAMEWORK)
+    for step in range(1, count + 1):
+        series.add(2 * step, is_mean=True)
+        series.mark(step)
+    curve = series.curve
+    assert (curve[0], curve[-1]) == ((1, 2), (count, 2 * count))
+    assert min(count, MAX_CURVE_POINTS // 2) <= len(curve) <= MAX_CURVE_POINTS
+    assert all(b.steps - a.steps <= 1 + count / 20 for a, b in pairwise(curve))
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Events, "skrl.tfevents"), (WeightsAndBiases, "run.wandb")])
+@settings(max_examples=8)
+@given(size=st.integers(5, 40_000), place=st.integers(0, 69_000), byte=st.integers(0, 255))
+def test_a_binary_log_reads_the_same_in_any_chunks_and_survives_a_changed_byte(kind, name, size, place, byte):
+    data = (CAPTURED / name).read_bytes()
+    whole = list(kind().feed(data))
+    assert len(whole) > 100
+    log = kind()
+    assert [
+        point for start in range(0, len(data), size) for point in log.feed(data[start : start + size])
+    ] == whole
+    intact = list(kind().feed(data[:place]))
+    assert list(kind().feed(data[:place] + bytes([byte]) + data[place + 1 :]))[: len(intact)] == intact
+
+
+@pytest.mark.parametrize(
+    ("name", "framework", "steps", "reward"),
+    [
+        ("skrl.tfevents", "unknown", 4000, 49),
+        ("run.wandb", "unknown", 25_633, 9),
+        ("trl.log", "tqdm", 24, -53),
+    ],
+)
+def test_a_finished_run_is_described_from_them(name, framework, steps, reward):
+    (job,) = describe_jobs(CAPTURED / name)
+    assert (job.training.framework, job.training.steps, job.training.reward) == (framework, steps, reward)
+    assert min(job.rates) > 0

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rlsched.common.errors import InputError
+from rlsched.common.formatting import show_rate
 
 from .options import AsJson, JobCommand, LogFile, Pid, StartupTimeout, StepsRegex, check_command_or_pid
-from .terminal import format_rate, print_json, print_line, print_notice, progress_bar
+from .terminal import print_json, print_line, print_notice, progress_bar
 
 if TYPE_CHECKING:
     from rlsched.profiler import JobProfile
@@ -66,7 +67,7 @@ def _print_diagnosis(diagnosis: "Diagnosis") -> None:
         for paragraph in (f"Evidence: {finding.evidence}", f"Remedy: {finding.remedy}"):
             print_line(textwrap.fill(paragraph, 100, initial_indent="  ", subsequent_indent="    "))
         print_line()
-    speed = f"{format_rate(diagnosis.steps_per_s)} steps/s" if diagnosis.steps_per_s else "an unknown speed"
+    speed = f"{show_rate(diagnosis.steps_per_s)} steps/s" if diagnosis.steps_per_s else "an unknown speed"
     verdict = "" if diagnosis.findings else "No finding. "
     print_line(f"{verdict}It ran at {speed} on {diagnosis.cpu_cores:.2f} cores.")
 
@@ -142,8 +143,8 @@ def _print_trials(result: "Tuning") -> None:
     """Print the trials as YAML comments, so that all of standard output is a valid patch."""
     lines = [f"{'setting':<44}{'cores':>6}{'alone':>10}{'contended':>10}  (steps/s)"]
     for trial in result.trials:
-        alone = format_rate(trial.alone_steps_per_s)
-        contended = format_rate(trial.pressed_steps_per_s)
+        alone = show_rate(trial.alone_steps_per_s)
+        contended = show_rate(trial.pressed_steps_per_s)
         chosen = "  <- chosen" if trial is result.best else ""
         lines.append(f"{trial.label:<44}{trial.cpu_cores:>6.2f}{alone:>10}{contended:>10}{chosen}")
     if result.best.env:

@@ -8,10 +8,10 @@ from typer import Argument, Option
 
 from rlsched.common.errors import InputError
 from rlsched.common.files.disk import check_writable
-from rlsched.common.formatting import show_bytes
+from rlsched.common.formatting import show_bytes, show_rate
 
 from .options import AsJson, ModelFile, load_model, parse_memory
-from .terminal import format_rate, print_json, print_line, print_table
+from .terminal import print_json, print_line, print_table
 
 Corpora = Annotated[
     list[Path] | None,
@@ -60,7 +60,7 @@ def predict(
     for job in jobs:
         interval = f"{job.low:.2f} to {job.high:.2f}"
         basis = f"{job.basis}, extrapolated" if job.extrapolated else job.basis
-        rows.append((job.name, f"{job.retention:.2f}", interval, format_rate(job.steps_per_s), basis))
+        rows.append((job.name, f"{job.retention:.2f}", interval, show_rate(job.steps_per_s), basis))
     print_table(("job", "retention", "90% interval", "steps/s", "basis"), rows)
     node_yield = sum(job.retention for job in jobs)
     print_line(f"Together they do {node_yield:.2f} jobs' worth of work on {cpus:g} CPUs.")

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rlsched.common.files.disk import is_stream
-from rlsched.common.formatting import show_bytes
+from rlsched.common.formatting import show_bytes, show_rate
 
-from .terminal import format_rate, print_line, print_notice, print_table
+from .terminal import print_line, print_notice, print_table
 
 if TYPE_CHECKING:
     from rlsched.profiler import JobProfile
@@ -65,7 +65,7 @@ def _print_warnings(profiles: "Sequence[JobProfile]") -> None:
 def _summary_row(profile: "JobProfile") -> list[str]:
     spec = profile.spec
     memory = show_bytes(spec.memory.most_bytes)
-    return [profile.name, format_rate(spec.steps_per_s), f"{spec.cpu.cores:.2f}", memory]
+    return [profile.name, show_rate(spec.steps_per_s), f"{spec.cpu.cores:.2f}", memory]
 
 
 def _job_rows(profile: "JobProfile") -> Iterator[list[str]]:
@@ -75,10 +75,10 @@ def _job_rows(profile: "JobProfile") -> Iterator[list[str]]:
     if training:
         words = (training.framework, training.algorithm, training.environment)
         yield ["job", " ".join(word for word in words if word)]
-    speed = f"{format_rate(spec.steps_per_s)} steps/s"
+    speed = f"{show_rate(spec.steps_per_s)} steps/s"
     if spec.estimation:
-        low = format_rate(spec.estimation.low_steps_per_s)
-        high = format_rate(spec.estimation.high_steps_per_s)
+        low = show_rate(spec.estimation.low_steps_per_s)
+        high = show_rate(spec.estimation.high_steps_per_s)
         speed += f", estimated (90% interval {low} to {high})"
     yield ["speed", speed]
     yield ["CPU", f"{spec.cpu.cores:.2f} cores"]

@@ -1,14 +1,16 @@
 """Define `rlsched run`, which runs a sweep on this machine, and `status` and `stop`, which follow it."""
 
 import shlex
+import sys
 import time
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from rlsched.common.errors import JobError
+from rlsched.common.errors import InputError, JobError
 
 from .options import (
     AsJson,
@@ -24,6 +26,10 @@ from .terminal import print_json, print_line, print_notice
 
 if TYPE_CHECKING:
     from rlsched.sweep.job import SweepJob
+    from rlsched.sweep.runner import RunOptions
+    from rlsched.sweep.specs import Sweep
+
+    from .detaching import Detachment
 
 _PACKING_NOTE = "Jobs are packed by the CPU that they are measured to use, and not by their CPU requests."
 _DEFAULT_FOLDER = Path("rlsched-run")
@@ -51,10 +57,14 @@ def run(
         ),
     ] = None,
     tune: Annotated[
-        bool, Option("--tune", help="Set the jobs' thread counts and wait policy, or their CPUs.")
-    ] = False,
+        bool,
+        Option("--tune/--no-tune", help="Give each job its share of the cores, unless you set its threads."),
+    ] = True,
     folder: SweepFolder = _DEFAULT_FOLDER,
     detach: Annotated[bool, Option("--detach", help="Return once it has begun, and let it go on.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Say how many would run at once, and for how long, and run nothing.")
+    ] = False,
     again: Annotated[bool, Option("--again", help="Run and profile finished jobs too.")] = False,
     retries: Annotated[
         int, Option(metavar="N", min=0, help="Run a job that fails up to so many more times.")
@@ -71,63 +81,119 @@ def run(
     report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a sweep on this machine, with as many jobs at once as suit each other."""
+    """Run a sweep on this machine, with as many jobs at once as suit each other.
+
+    If a sweep is running in the folder, the jobs are added to it.
+    """
     from rlsched.profiler.system.machine import require_linux
 
-    from .detaching import Detachment, outlive_the_terminal
+    from .detaching import Detachment
 
     require_linux()
+    detach &= not dry_run
     detachment = Detachment.fork() if detach else None  # before any library has started a thread
     if detach and detachment is None:
         _say_it_has_begun(folder, as_json)
         return
 
-    from rlsched.common.formatting import show_duration
-    from rlsched.scheduler.report.page import write_report
-    from rlsched.scheduler.report.timeline import Timeline
-    from rlsched.sweep.folder import OUTPUT_NAME, RESULTS_NAME
-    from rlsched.sweep.results import JobResult
-    from rlsched.sweep.run import run_sweep
+    _import_xgboost_alone()
+    from rlsched.sweep.adding import hand_over
+    from rlsched.sweep.dry_run import forecast
+    from rlsched.sweep.folder import Folder
     from rlsched.sweep.runner import RunOptions
     from rlsched.sweep.specs import read_sweep
 
-    from .sweep_display import display
-    from .sweep_results import count_states, print_results
+    from .sweep_results import print_forecast
 
     sweep = read_sweep(files or [], steps_regex, command or (), grid or ())
     memory_bytes = None if memory is None else parse_memory(memory)
     options = RunOptions(folder, tune, again, retries, memory_bytes, hang_timeout, load_model(model))
     check_report(report, files or [])
-    print_notice("note", _PACKING_NOTE)
+    if dry_run:
+        print_forecast(forecast(sweep, options), as_json)
+        return
+    if (again or report) and Folder(folder).is_in_use:
+        raise InputError(f"{folder}: another `rlsched run` is using it, so --again and --report cannot apply")
+    if hand_over(sweep, Folder(folder)):
+        _follow_added_jobs(sweep, folder, detachment, as_json)
+    else:
+        _run_here(sweep, options, detachment, report, as_json)
+
+
+def _import_xgboost_alone() -> None:
+    """Import XGBoost as if scikit-learn were absent. A sweep, which needs none, starts a second sooner."""
+    if "sklearn" not in sys.modules:
+        sys.modules["sklearn"] = None  # type: ignore[assignment]
+        import_module("xgboost")
+        del sys.modules["sklearn"]
+
+
+def _run_here(
+    sweep: "Sweep", options: "RunOptions", detachment: "Detachment | None", report: Path | None, as_json: bool
+) -> None:
+    from rlsched.common.files.disk import write_atomically
+    from rlsched.scheduler.report.timeline import Timeline
+    from rlsched.sweep.folder import OUTPUT_NAME, REPORT_NAME, RESULTS_NAME
+    from rlsched.sweep.report import summary_of
+    from rlsched.sweep.results import JobResult
+    from rlsched.sweep.run import run_sweep
+
+    from .detaching import outlive_the_terminal
+    from .sweep_display import display
+    from .sweep_results import print_results
+
+    folder = options.folder
+    if any(spec.pod.requests.get("cpu") for spec in sweep.specs):
+        print_notice("note", _PACKING_NOTE)
     outlive_the_terminal(folder / OUTPUT_NAME)
-    with display(has_table=not detach) as show:
+    with display(has_table=detachment is None) as show:
 
         def on_tick(jobs: Sequence["SweepJob"], now_s: float) -> None:
             if detachment:
                 detachment.complete(folder / OUTPUT_NAME)
             show(jobs, now_s)
 
-        jobs, stop_signal = run_sweep(sweep, options, on_tick)
-    timeline = Timeline("rlsched", jobs)
-    summary = f"{count_states(jobs)}, in {show_duration(timeline.makespan_s)}."
+        jobs, stop_signal, page = run_sweep(sweep, options, on_tick)
     results = [JobResult.of(job) for job in jobs]
     try:
         if as_json:
             documents = [result.model_dump() for result in results]
-            print_json({"makespan_s": round(timeline.makespan_s, 3), "jobs": documents})
+            print_json({"makespan_s": round(Timeline("rlsched", jobs).makespan_s, 3), "jobs": documents})
         else:
             print_results(results)
-            print_line(
-                f"{summary} The results are in {folder / RESULTS_NAME}, and the logs in {folder / 'logs'}"
-            )
+            print_line(f"{summary_of(jobs)} {folder} has {RESULTS_NAME}, {REPORT_NAME} and the logs.")
         _explain_failures(jobs)
     finally:  # whoever reads the output may have gone
         if report:
-            write_report(report, "A sweep on this machine", f"{summary} {_PACKING_NOTE}", [timeline])
+            write_atomically(report, page)
     if stop_signal:
         print_notice("stopped", "the same command goes on with the jobs that have not finished")
         raise Exit(128 + stop_signal)
-    raise Exit(0 if all(job.state in ("done", "skipped") for job in jobs) else 1)
+    raise Exit(0 if all(result.has_succeeded for result in results) else 1)
+
+
+def _follow_added_jobs(sweep: "Sweep", folder: Path, detachment: "Detachment | None", as_json: bool) -> None:
+    from rlsched.sweep.adding import wait_for_results
+    from rlsched.sweep.folder import OUTPUT_NAME, Folder
+
+    from .sweep_results import print_results
+
+    print_notice(
+        "added", f"the jobs have joined the sweep in {folder}, under its options. `rlsched stop` ends it all."
+    )
+    if detachment:
+        detachment.complete(folder / OUTPUT_NAME)
+        return
+    results = wait_for_results(sweep.specs, Folder(folder))
+    if as_json:
+        makespan_s = max(result.finished_s or 0.0 for result in results)
+        print_json({"makespan_s": makespan_s, "jobs": [result.model_dump() for result in results]})
+    else:
+        print_results(results)
+    for result in results:
+        if result.cause:
+            print_notice(result.state, f"{result.name}: {result.cause}; see {result.log}")
+    raise Exit(0 if all(result.has_succeeded for result in results) else 1)
 
 
 def _say_it_has_begun(folder: Path, as_json: bool) -> None:
@@ -143,9 +209,10 @@ def _say_it_has_begun(folder: Path, as_json: bool) -> None:
 def status(folder: SweepFolder = _DEFAULT_FOLDER, as_json: AsJson = False) -> None:
     """Show a sweep that runs or has ended, with an estimate of the time left."""
     from rlsched.common.formatting import show_duration
+    from rlsched.sweep.results import count_states
     from rlsched.sweep.status import read_status
 
-    from .sweep_results import count_states, print_results
+    from .sweep_results import print_results
 
     found = read_status(folder)
     if as_json:

@@ -12,12 +12,12 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from rlsched.common.formatting import show_duration
+from rlsched.common.formatting import show_duration, show_rate
 from rlsched.sweep.job import SweepJob
+from rlsched.sweep.results import count_states
 from rlsched.sweep.runner import OnTick
 
-from .sweep_results import count_states
-from .terminal import format_rate, print_notice
+from .terminal import print_notice
 
 _REDRAW_INTERVAL_S = 1.0
 _HEADINGS = ("time", "steps", "cores", "predicted", "observed", "reward")
@@ -43,6 +43,7 @@ class _Display:
         self._live = live
         self._drawn_at_s = -math.inf
         self._shown_states: dict[SweepJob, str] = {}
+        self._shown_notes: set[str] = set()
 
     def update(self, jobs: Sequence[SweepJob], now_s: float) -> None:
         """Redraw if that is due, or if the sweep has ended."""
@@ -61,9 +62,20 @@ class _Display:
             if job.state in ("skipped", self._shown_states.get(job, "waiting")):
                 continue
             self._shown_states[job] = job.state
+            self._print_what_was_set(job)
             is_in_table = self._live.is_started and job.state in _UNFINISHED
             if not is_in_table:
-                print_notice(job.state, job.name + _tuned_settings(job))
+                print_notice(job.state, job.name)
+
+    def _print_what_was_set(self, job: SweepJob) -> None:
+        """Say once what tuning gives to jobs."""
+        given = [f"{name}={value}" for name, value in job.group.tuned_env.items()]
+        if job.cpus:
+            given.append("and their share of the CPUs" if given else "their share of the CPUs")
+        note = f"jobs get {' '.join(given)}. --no-tune leaves them as they are."
+        if given and job.attempts and note not in self._shown_notes:
+            self._shown_notes.add(note)
+            print_notice("tuned", note)
 
 
 def _screen(jobs: Sequence[SweepJob], now_s: float, height: int) -> Group:
@@ -86,10 +98,6 @@ def _screen(jobs: Sequence[SweepJob], now_s: float, height: int) -> Group:
     return Group(table, *(Text(line, no_wrap=True, overflow="ellipsis") for line in lines))
 
 
-def _tuned_settings(job: SweepJob) -> str:
-    return "".join(f" {name}={value}" for name, value in job.group.tuned_env.items() if "OMP_" in name)
-
-
 def _row(job: SweepJob, now_s: float) -> list[str]:
     solo_rate = job.solo_steps_per_s
     observed_rate = job.current_steps_per_s
@@ -98,8 +106,8 @@ def _row(job: SweepJob, now_s: float) -> list[str]:
         show_duration(now_s - (job.started_s or 0.0)),
         _progress(job),
         f"{job.current_cores:.2f}",
-        format_rate(solo_rate * job.current_retention) if solo_rate else "",
-        "" if observed_rate is None else format_rate(observed_rate),
+        show_rate(solo_rate * job.current_retention) if solo_rate else "",
+        "" if observed_rate is None else show_rate(observed_rate),
         "" if job.reward is None else f"{job.reward:.4g}",
     ]
 

@@ -33,11 +33,6 @@ def print_notice(label: str, text: str) -> None:
         print(replace_controls(f"{label}: {text}"), file=sys.stderr)
 
 
-def format_rate(rate: float) -> str:
-    """Format a rate as a whole number, or below 100 with three significant digits."""
-    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
-
-
 def print_json(document: object) -> None:
     """Print the one JSON document that `--json` asks for."""
     print(json.dumps(document, indent=2, allow_nan=False))

@@ -23,6 +23,11 @@ def show_bytes(size_bytes: float) -> str:
     return f"{size_bytes / 2**30:,.1f} GiB" if size_bytes >= 2**30 else f"{size_bytes / 2**20:,.0f} MiB"
 
 
+def show_rate(rate: float) -> str:
+    """Format a rate as a whole number, or below 100 with three significant digits."""
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
 def show_duration(seconds: float) -> str:
     """Format a duration in its two largest units, such as `3 h 20 min`, or in seconds if under a minute."""
     for unit, smaller_unit in pairwise(_SECONDS_IN):

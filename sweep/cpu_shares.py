@@ -1,6 +1,7 @@
 """Keep to their share of the cores those jobs that no variable can, by their CPU affinity.
 
-JAX and TensorFlow start a thread for each CPU that they may run on, whatever OMP_NUM_THREADS says.
+JAX and TensorFlow start a thread for each CPU that they may run on, whatever OMP_NUM_THREADS says. All
+seeds must get the same pool, so they are either all confined from their start, or all once their pool exists.
 """
 
 from collections import Counter
@@ -21,24 +22,25 @@ class CpuShares:
         self._cores = cores or group_by_core(usable_cpus())
 
     def confine_if_needed(self, job: SweepJob, running: Sequence[SweepJob]) -> None:
-        """Confine a running job, and its later seeds, once such a library's pool has outgrown its share."""
+        """Confine a running job once such a library's pool has outgrown its share."""
         sampler = job.sampler
         # A PyTorch job may load TensorFlow only to write its logs.
-        if job.cpus or sampler is None or not sampler.samples or "torch" in sampler.runtimes:
+        if job.cpus or not job.group.may_be_confined or job.holds_gpu:
+            return
+        if sampler is None or not sampler.samples or "torch" in sampler.runtimes:
             return
         if max(sampler.samples[-1].usage.busy_threads()) <= self._share:
             return
         sampler.read_runtimes()
         if IGNORE_THREAD_VARIABLES & sampler.runtimes and "torch" not in sampler.runtimes:
-            job.group.needs_affinity = True
             job.cpus = self.pick(running)
             sampler.job.set_affinity(job.cpus)
 
-    def pick(self, running: Sequence[SweepJob]) -> list[int]:
-        """Return the CPUs for one more job beside these."""
+    def pick(self, running: Sequence[SweepJob], count: int | None = None) -> list[int]:
+        """Return the CPUs for one more job beside these: so many, or else the present share."""
         jobs_on = Counter(cpu for job in running for cpu in job.cpus)
         picked: list[int] = []
-        for _ in range(min(self._share, sum(map(len, self._cores)))):
+        for _ in range(min(count or self._share, sum(map(len, self._cores)))):
             options = (
                 (jobs_on[cpu], sum(jobs_on[sibling] for sibling in core), index, cpu)
                 for index, core in enumerate(self._cores)
@@ -51,17 +53,18 @@ class CpuShares:
         return sorted(picked)
 
     def spread(self, running: Sequence[SweepJob], share: int) -> None:
-        """Move jobs that share CPUs to any that have become free, and widen them all if `share` has grown."""
-        self._share = max(self._share, share)
+        """Move jobs that share CPUs to any that have become free, and widen those whose pool is larger."""
+        self._share = share
         for job in running:
             if not job.cpus or job.sampler is None:
                 continue
             others = [other for other in running if other is not job]
             jobs_on = Counter(cpu for other in others for cpu in other.cpus)
             sharers = sum(jobs_on[cpu] for cpu in job.cpus)
-            if not sharers and len(job.cpus) >= self._share:
+            count = len(job.cpus) if job.group.starts_confined else max(len(job.cpus), share)
+            if not sharers and len(job.cpus) == count:
                 continue
-            cpus = self.pick(others)
+            cpus = self.pick(others, count)
             if len(cpus) > len(job.cpus) or sum(jobs_on[cpu] for cpu in cpus) < sharers:
                 job.cpus = cpus
                 job.sampler.job.set_affinity(cpus)

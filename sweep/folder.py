@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from .specs import JobSpec
 
 FORMAT_VERSION = 1
 RESULTS_NAME = "results.csv"
+REPORT_NAME = "report.html"
 STATUS_NAME = "status.json"
 OUTPUT_NAME = "run.log"
 _LOCK_NAME = ".lock"
@@ -37,7 +39,10 @@ class Record(Schema):
     duration_s: Amount
     alone_s: Amount  # how long the job would have taken with the machine to itself
     steps: Amount | None = None
+    steps_per_s: Amount | None = None
     reward: float | None = None
+    curve: tuple[tuple[float, float], ...] | None = None  # steps and reward
+    threads: int | None = None  # its share of the cores, if it was tuned
 
 
 class Folder:
@@ -45,6 +50,7 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.inbox = path / ".added"  # jobs on their way from another `rlsched run`
 
     def log_path(self, spec: JobSpec) -> Path:
         """Return the file that takes the job's output."""
@@ -165,4 +171,12 @@ def open_folder(path: Path) -> Iterator[Folder]:
         lock(file, f"{path}: another `rlsched run` is using it: give this one a --folder")
         with naming_failures(path, "written"):
             (path / _STOP_NAME).unlink(missing_ok=True)
-        yield Folder(path)
+        folder = Folder(path)
+        shutil.rmtree(folder.inbox, ignore_errors=True)
+        with suppress(OSError):
+            folder.inbox.mkdir(mode=0o700)
+        try:
+            yield folder
+        finally:
+            with suppress(OSError):
+                folder.inbox.rmdir()

@@ -1,27 +1,24 @@
-"""Group a sweep's jobs into seeds of one experiment, which share a profile."""
+"""Hold what is known of the seeds of one experiment, which share a profile."""
 
 import math
-import os
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from rlsched.common.api.job_profile import JobProfile, ProfileSpec, thread_settings
-from rlsched.common.files.schema import as_name
-from rlsched.common.objects.values import NamespacedName
+from rlsched.common.api.job_profile import Gpu, JobProfile, ProfileSpec
 from rlsched.predictor.sharing.profile_summary import ProfileSummary
-from rlsched.profiler.measuring.tuning import settings_for_sweep
-from rlsched.profiler.system.machine import describe_machine
-
-from .folder import Folder
-from .seeds import without_seeds
-from .specs import JobSpec, Sweep, digest_of
 
 # A new estimate of a profile reaches placement only if it differs by this much.
 _SIGNIFICANT_CORES = 0.15  # times the square root of the job's cores
 _SIGNIFICANT_MEMORY_GROWTH = 1.2
 _SIGNIFICANT_GPU_MEMORY_GROWTH = 1.05
 _LIGHT_CORES = 0.6
+
+
+@dataclass(eq=False)
+class Family:
+    """A Family is all points of one grid. The one that was profiled last is a first guess for the others."""
+
+    summary: ProfileSummary | None = None
 
 
 @dataclass(eq=False)
@@ -33,8 +30,13 @@ class SeedGroup:
     """
 
     name: str  # also that of its stored profile
-    tuned_env: Mapping[str, str] = field(default_factory=dict)  # the variables that --tune adds
-    needs_affinity: bool = False  # --tune confines its jobs to their CPUs, since they ignore those variables
+    tuned_env: Mapping[str, str] = field(default_factory=dict)  # the variables that tuning adds
+    tuned_threads: int | None = None  # its share of the cores, if it is tuned
+    threads: int | None = None  # that share, or else the count that the user's variables set
+    may_be_confined: bool = False  # to its share of the CPUs, if it ignores those variables
+    starts_confined: bool = False  # its script shows that it does
+    family: Family = field(default_factory=Family)
+    given_gpu: Gpu | None = None  # its use of a GPU, by a profile that the user gave
     profile: ProfileSpec | None = None  # the latest estimate
     summary: ProfileSummary | None = None  # what placement uses; it follows only significant changes
     is_profile_stable: bool = False  # the measured CPU use can be trusted, so CPU requests no longer count
@@ -42,13 +44,18 @@ class SeedGroup:
     is_profile_doubted: bool = False  # it was stored by an earlier sweep, and the script may have changed
     has_step_rate: bool = False  # the profile's steps/s were measured, and are no placeholder
     has_succeeded: bool = False  # one of its jobs succeeded in this run of the sweep
-    min_memory_bytes: int = 0  # what it needed before --tune changed its settings
+    min_memory_bytes: int = 0  # what it needed before tuning changed its settings
     solo_duration_s: float | None = None  # how long one job takes with the machine to itself
 
     @property
+    def expected(self) -> ProfileSummary | None:
+        """What its jobs use, or else what those of another point of its grid did."""
+        return self.summary or self.family.summary
+
+    @property
     def is_light(self) -> bool:
-        """Whether its jobs are known to leave much of a core idle."""
-        return self.summary is not None and self.summary.cores < _LIGHT_CORES
+        """Whether its jobs are expected to leave much of a core idle."""
+        return self.expected is not None and self.expected.cores < _LIGHT_CORES
 
     def set_final_profile(self, profile: JobProfile) -> None:
         """Use a complete profile from now on."""
@@ -87,6 +94,7 @@ class SeedGroup:
         self.summary = summary
         if is_stable:
             self.is_profile_stable = True
+            self.family.summary = summary
         return True
 
     def _differs_significantly(self, profile: ProfileSpec, new: ProfileSummary) -> bool:
@@ -102,69 +110,3 @@ class SeedGroup:
             or new.peak_memory_bytes > _SIGNIFICANT_MEMORY_GROWTH * old.peak_memory_bytes
             or new_gpu_bytes > _SIGNIFICANT_GPU_MEMORY_GROWTH * old_gpu_bytes
         )
-
-
-def assign_groups(
-    sweep: Sweep, folder: Folder | None, *, tune: bool, jobs_to_run: int, cpus: float
-) -> list[SeedGroup]:
-    """Return the group of each job, in the sweep's order. With no folder, stored profiles are ignored."""
-    machine = describe_machine()
-    # Stored profiles are found by this, and version 0.1.0 did not tell Arm's processors apart.
-    cpu_model = "unknown" if machine.cpu_model.startswith("Arm 0x") else machine.cpu_model
-    groups: dict[str, SeedGroup] = {}
-    assigned = []
-    for spec in sweep.specs:
-        # Pods that name the same profile are trusted to be alike, unless their thread settings differ.
-        identity = spec.pod.profile or without_seeds(spec.unseeded or spec.command)
-        threads = thread_settings(_environment_of(spec))
-        fingerprint = digest_of(identity, threads, cpu_model, machine.cpus)
-        if fingerprint not in groups:
-            group = _new_group(spec, fingerprint, sweep.profiles, folder)
-            if tune and jobs_to_run:
-                settings = settings_for_sweep(group.profile, cpus, jobs_to_run)
-                group = _tuned(group, settings, spec, fingerprint, folder)
-            groups[fingerprint] = group
-        assigned.append(groups[fingerprint])
-    return assigned
-
-
-def _new_group(
-    spec: JobSpec, fingerprint: str, given: Mapping[NamespacedName, JobProfile], folder: Folder | None
-) -> SeedGroup:
-    """Return a group for this job, with the profile that was given or else stored, if there is one."""
-    pod = spec.pod
-    group = SeedGroup(_group_name(spec, fingerprint))
-    profile = given.get(pod.profile or NamespacedName(pod.namespace, group.name))
-    if profile:
-        group.set_final_profile(profile)
-    elif folder:
-        group.set_stored_profile(folder.load_profile(group.name))
-    if pod.profile and not group.profile:
-        warnings.warn(f"JobProfile {pod.profile_name} was not given, so it is taken here", stacklevel=2)
-    return group
-
-
-def _tuned(
-    group: SeedGroup, settings: Mapping[str, str], spec: JobSpec, fingerprint: str, folder: Folder | None
-) -> SeedGroup:
-    """Return the group as it runs under `settings`. If they change anything, it needs another profile."""
-    environment = _environment_of(spec)
-    changes = {name: value for name, value in settings.items() if environment.get(name) != value}
-    if not changes:
-        return group
-    tuned = SeedGroup(_group_name(spec, digest_of(fingerprint, changes)), tuned_env=changes)
-    if group.profile:
-        tuned.min_memory_bytes = group.profile.memory.most_bytes
-    if folder:
-        tuned.set_stored_profile(folder.load_profile(tuned.name))
-    return tuned
-
-
-def _group_name(spec: JobSpec, digest: str) -> str:
-    name = spec.unseeded.name if spec.unseeded else spec.pod.profile_name or spec.pod.name
-    stem = as_name(name).rstrip("0123456789-")
-    return f"{stem or 'job'}-{digest[:8]}"
-
-
-def _environment_of(spec: JobSpec) -> dict[str, str]:
-    return {**os.environ, **spec.command.env}

@@ -1,7 +1,5 @@
 """Hold the state of one job of a sweep, as it waits, runs and ends."""
 
-import os
-from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,6 +8,7 @@ from pathlib import Path
 from rlsched.common.api.job_profile import reserved_share_set_by, threads_set_by
 from rlsched.profiler.jobs.job import Job
 from rlsched.profiler.jobs.sampler import Sampler
+from rlsched.profiler.logs.rewards import CurvePoint
 from rlsched.scheduler.report.timeline import JobHistory
 
 from .background import Background
@@ -38,7 +37,12 @@ class SweepJob(JobHistory):
     oom_kills_at_start: int = 0  # the machine's count
     had_neighbours: bool = False
     cores_beyond_profile: float | None = None  # what it would now use alone, if that is far more
-    gpu_indexes: list[int] = field(default_factory=list)
+    expected_cores: float = 1.0  # what it was started as
+    gpu_indexes: list[int] = field(default_factory=list)  # those that it sees, if it was given any
+    holds_gpu: bool = False  # it was seen to use one
+    has_shared_gpu: bool = False
+    needs_own_gpu: bool = False  # it ran out of memory beside others
+    must_see_all_gpus: bool = False  # it asked for one that was hidden
     cpus: list[int] = field(default_factory=list)  # those that it is confined to, if it is
     may_be_paused: bool = False  # it started before its profile was final, and has not been paused yet
     paused_at_s: float = 0.0
@@ -49,8 +53,9 @@ class SweepJob(JobHistory):
 
     # Its progress.
     steps: float | None = None
-    steps_per_s: float | None = None  # since its warm-up
+    steps_per_s: float | None = None  # since its warm-up, or for a short job since its first report
     reward: float | None = None
+    curve: list[CurvePoint] = field(default_factory=list)  # set once it has ended
     training_s: float = 0.0  # how long it has run, unpaused, since it first reported steps
     predicted_work_s: float = 0.0  # that time, weighted by `current_retention`
 
@@ -64,7 +69,12 @@ class SweepJob(JobHistory):
     @property
     def is_stalled(self) -> bool:
         """Whether it has used no CPU and printed nothing for so long that its cores may go to others."""
-        return self.sampler is not None and self.sampler.idle_s > _STALLED_AFTER_S
+        return self.is_idle_for(_STALLED_AFTER_S)
+
+    def is_idle_for(self, seconds: float) -> bool:
+        """Return whether it has done nothing for this long, and for longer than its steps take."""
+        sampler = self.sampler
+        return sampler is not None and sampler.idle_s > max(seconds, sampler.job.usual_silence_s)
 
     @property
     def thread_environment(self) -> Mapping[str, str]:
@@ -76,10 +86,10 @@ class SweepJob(JobHistory):
         """The thread count that those variables set."""
         return threads_set_by(self.thread_environment)
 
-    @property
+    @cached_property
     def gpu_reserved_share(self) -> float | None:
         """The share of a GPU's memory that the user's variables have JAX take, or None if they do not say."""
-        return reserved_share_set_by(ChainMap(dict(self.spec.command.env), os.environ))
+        return reserved_share_set_by(self.spec.command.environment)
 
     @property
     def current_cores(self) -> float:
@@ -111,9 +121,15 @@ class SweepJob(JobHistory):
 
     def note_progress(self, sampler: Sampler[Job]) -> None:
         """Take over the steps, the speed and the reward that its process has reported."""
-        self.steps = sampler.job.counter.steps
+        self.steps = sampler.job.steps
         self.steps_per_s = sampler.steps_per_s
-        self.reward = sampler.job.log.reward
+        first = sampler.first_report
+        last = sampler.job.last_report
+        is_too_short = self.steps_per_s is None and not sampler.job.counter.unit_changes
+        if is_too_short and first and last and last.at_s > first.at_s:
+            self.steps_per_s = (last.steps - first.steps) / (last.at_s - first.at_s)
+        rewards = sampler.job.rewards
+        self.reward = rewards.reward if rewards else None
 
     def wait_again(self) -> None:
         """Forget an attempt that has ended, so that the job starts afresh."""
@@ -124,6 +140,7 @@ class SweepJob(JobHistory):
         self.background = None
         self.cores_beyond_profile = None
         self.gpu_indexes = []
+        self.holds_gpu = False
         self.cpus = []
         self.last_lines = []
         self.training_s = 0.0

@@ -104,12 +104,12 @@ class SweepObserver:
     def _member(self, job: SweepJob, start: _Reading, end: _Reading, duration_s: float) -> ObservedPod:
         """Describe a job. Until it has warmed up and its profile is complete, only its use is known.
 
-        So it is for a job that is confined to some CPUs, since the model knows nothing of that.
+        So it is for a job that is confined to some CPUs or uses a GPU, since that may be what slows it.
         """
         sampled_s = end.at_s - start.at_s
         cores = max(0.0, end.cpu_s - start.cpu_s) / sampled_s if sampled_s > 0 else job.current_cores
         group = job.group
-        is_predictable = group.is_profile_final and group.has_step_rate and not job.cpus
+        is_predictable = group.is_profile_final and group.has_step_rate and not job.cpus and not job.holds_gpu
         if not (start.report and end.report and group.summary and is_predictable):
             return ObservedPod(request_cores=1.0, cpu_cores=cores)
         name = f"{job.spec.pod.namespace}/{group.name}"
@@ -121,7 +121,6 @@ class SweepObserver:
             uid=job.spec.key[:8],
             request_cores=1.0,
             threads=job.environment_threads,
-            gpu=job.gpu_indexes[0] if len(job.gpu_indexes) == 1 else None,
             cpu_cores=cores,
             steps_per_s=min(1e18, steps / spanned_s) if spanned_s > duration_s / 2 and steps > 0 else None,
         )
@@ -131,7 +130,6 @@ class SweepObserver:
             cpus=self._node.cpus,
             cpu_model=cpu_model(),
             threads_per_core=self._node.processor.threads_per_core,
-            gpu_model=self._node.gpus.model if self._node.gpus else None,
             observations=(observation,),
         )
         self._corrector.observe(self._node_type, self._node.name, log, self._profiles.get)

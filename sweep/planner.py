@@ -1,6 +1,6 @@
 """Choose which of a sweep's jobs start now, by placing them on a cluster of one node.
 
-Nothing here touches a process: the runner does that.
+GPUs are handed out by what is measured on them. Nothing here touches a process: the runner does that.
 """
 
 import math
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from rlsched.common.objects.values import GPU, NamespacedName, Node, Pod, is_gpu
+from rlsched.common.objects.values import NamespacedName, Pod
 from rlsched.common.objects.workloads import MAX_PODS
 from rlsched.predictor.correction.table import Corrections
 from rlsched.predictor.sharing.fallback import FallbackPredictor
@@ -23,15 +23,18 @@ from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR, profiled_cpu_dem
 from rlsched.scheduler.placement.settings import Settings
 from rlsched.scheduler.placement.yield_gain import TOLERATED_FALL
 
-from .groups import SeedGroup
+from .gpus import GpuSharing
+from .groups import Family, SeedGroup
 from .job import SweepJob
 from .memory import MemoryWatch
+from .profiling import is_far_more
 from .workstation import Workstation
 
 # A job that adds less than this to the yield would only slow the others, and delay their results.
 _MIN_YIELD_GAIN = 0.2
 # So few busy seeds of an unprofiled group run at once that a wrong guess about them is soon corrected.
 _MAX_UNPROFILED_SEEDS = 2
+_UNKNOWN_BYTES = 2**30  # what each seed is taken to need, before any has been measured
 LACKS_MEMORY = "insufficient memory for what the jobs use or are growing to"
 _OTHER_WORK = "other work"  # No namespace has such a name.
 
@@ -49,19 +52,25 @@ class _EquivalenceClass(NamedTuple):
     """Jobs of one _EquivalenceClass get the same answer, so a plan stops trying them after one rejection."""
 
     group: SeedGroup | None  # None for all groups of which nothing is known
+    family: Family | None  # None unless it has a first guess
+    script: str
     state: str
     owner: str  # empty unless the owner limits its parallelism
     gang: NamespacedName | None
     floor: float | None
     gpu_memory_bytes: int | None
+    attempts: int
     requests: tuple[tuple[str, int], ...]
 
 
 class Planner:
     """A Planner mirrors the live jobs as pods on one node, and asks placement which others fit there."""
 
-    def __init__(self, workstation: Workstation, predictor: FallbackPredictor, memory: MemoryWatch) -> None:
+    def __init__(
+        self, workstation: Workstation, predictor: FallbackPredictor, memory: MemoryWatch, gpus: GpuSharing
+    ) -> None:
         self._memory = memory
+        self._gpus = gpus
         self._node = workstation.node
         self._max_jobs = workstation.max_jobs
         self._node_predictor = NodePredictor(predictor)
@@ -97,9 +106,9 @@ class Planner:
             self._add(job, paused=job.state == "paused")
 
     def find_job_to_pause(self) -> SweepJob | None:
-        """Return the newest job that would have been rejected, had its spinning threads been known."""
+        """Return the newest job that would have been rejected, had its threads and its use been known."""
         for job, pod in reversed(list(self._placed.items())):
-            if job.may_be_paused and pod.is_workload and not pod.gang and self._spinning_threads(job):
+            if job.may_be_paused and pod.is_workload and not pod.gang and self._was_misjudged(job):
                 self._remove(job)
                 decision = decide(self._register(job, paused=False), self._cluster, self._node_predictor)
                 self._add(job, paused=job.state == "paused")
@@ -152,6 +161,12 @@ class Planner:
                 self._cluster.add_pod(pod, self._node.name)
                 job.current_retention = decision.candidates[0].prediction.retention
 
+    def _was_misjudged(self, job: SweepJob) -> bool:
+        summary = job.group.summary if job.group.is_profile_stable else None
+        return bool(
+            self._spinning_threads(job) or (summary and is_far_more(summary.cores, job.expected_cores))
+        )
+
     def _in_start_order(self, queue: Sequence[SweepJob], now_s: float) -> list[SweepJob]:
         """Sort the queue: jobs that were paused too long, then by priority, then by their group's rank."""
         one_job_of = {job.group: job for job in queue}
@@ -191,16 +206,18 @@ class Planner:
 
         `is_tail` says that fewer jobs are left to start than the machine has cores.
         """
-        if cause := _why_too_few_gpus(jobs, self._node):
+        if cause := max(map(self._gpus.why_never, jobs)):
             for job in jobs:
                 job.cause = cause
             return cause
         running = [job for job, pod in self._placed.items() if pod.is_workload]
-        if reason := _concurrency_limit(jobs[0], running, self._node.cpus):
+        if reason := self._concurrency_limit(jobs[0], running):
             return reason
         paused = [job for job in jobs if job in self._placed]
         if self._placed and not paused and len(self._placed) + len(jobs) > self._max_jobs:
             return "the limit on open files allows no more jobs"
+        if not paused and (reason := self._gpus.assign(jobs, self._placed)):
+            return reason
 
         for job in paused:
             self._remove(job)
@@ -225,8 +242,41 @@ class Planner:
                 self._add(job, paused=True)
         else:
             for job in jobs:
+                job.expected_cores = _profile_of(job, is_idle=False).cores
                 self._add(job, paused=False)
         return reason
+
+    def _concurrency_limit(self, job: SweepJob, running: Sequence[SweepJob]) -> str:
+        """Return why the job must wait for others of its owner, its group or its grid, or else ""."""
+        group = job.group
+        if job.spec.pod.gang or job.state == "paused":
+            return ""
+        if sum(other.spec.owner == job.spec.owner for other in running) >= job.spec.owner_parallelism:
+            return "its Job runs as many pods as its parallelism allows"
+        if sum(other.group is group for other in running) >= self._max_running_seeds(group):
+            return "another seed of it is being profiled"
+        if group.is_light and not group.is_profile_stable and not group.has_succeeded:
+            on_a_guess = [other for other in running if not other.group.is_profile_stable]
+            if sum(other.group.family is group.family for other in on_a_guess) >= self._max_seeming_light:
+                return "other points of its grid are being profiled"
+        return ""
+
+    def _max_running_seeds(self, group: SeedGroup) -> float:
+        """Return how many of a group's jobs may run at once. That is few until its profile is trusted."""
+        if group.has_succeeded or (group.is_profile_stable and (group.has_step_rate or not group.is_light)):
+            return math.inf
+        if group.is_light:
+            return self._max_seeming_light
+        if group.threads:  # Its pool cannot flood the cores, so only its memory is in doubt.
+            return max(
+                _MAX_UNPROFILED_SEEDS, min(self._node.cpus, self._memory.limit_bytes // _UNKNOWN_BYTES)
+            )
+        return _MAX_UNPROFILED_SEEDS
+
+    @property
+    def _max_seeming_light(self) -> float:
+        """A job that seems light before its first steps may only be waiting for something."""
+        return max(_MAX_UNPROFILED_SEEDS, 2 * self._node.cpus)
 
     def _why_full(self) -> str:
         return "the cores are full" + (", in part with other programs" if self._other_work else "")
@@ -249,7 +299,7 @@ class Planner:
     def _register(self, job: SweepJob, *, paused: bool) -> Pod:
         """Tell the cluster what a job uses, and return the pod that stands for it. It must be off the node.
 
-        Of what the user's pod asks of a node, only resources mean anything here, so selectors are left out.
+        Of what the user's pod asks of a node, placement gets only the CPUs and the memory.
         A job that is paused or stalled is idle: it holds its memory, but uses no CPU and has no floor.
         """
         given = job.spec.pod
@@ -260,9 +310,7 @@ class Planner:
             requests=self._requests_of(job, is_idle=is_idle),
             thread_environment=job.thread_environment,
             profile_name=job.group.name,  # by which its correction is found
-            gpu_reserved_share=_gpu_reserved_share_of(job),
             min_retention=0.0 if is_idle else _floor_of(job),
-            gpu_memory_bytes=self._gpu_memory_bytes_of(job),
             gang_name=given.gang_name,
             gang_size=given.gang_size,
             is_workload=not paused,
@@ -276,44 +324,7 @@ class Planner:
         requests = {"memory": given.get("memory", 0)}
         if not job.group.is_profile_stable and not is_idle:
             requests["cpu"] = given.get("cpu", 0)
-        if count := gpus_needed(job, self._node):
-            requests[GPU] = count
         return requests
-
-    def _gpu_memory_bytes_of(self, job: SweepJob) -> int:
-        declared_bytes = job.spec.pod.gpu_memory_bytes or 0
-        measured = job.group.profile.gpu if job.group.profile else None
-        is_known = declared_bytes or (measured and job.group.is_profile_stable)
-        gpus = self._node.gpus
-        if gpus and not is_known and gpus_needed(job, self._node):
-            # It takes all of the memory, so that nothing shares a GPU with a job of unknown size.
-            return gpus.memory_bytes or 0
-        return max(declared_bytes, measured.memory_bytes if measured else 0)
-
-
-def gpus_needed(job: SweepJob, node: Node) -> int:
-    """Return how many GPUs a job gets. One that was seen to use a GPU gets one, even if it requests none."""
-    requested = sum(amount for name, amount in job.spec.pod.requests.items() if is_gpu(name))
-    if requested:
-        return requested
-    return 1 if node.gpus and job.group.profile and job.group.profile.gpu else 0
-
-
-def _gpu_reserved_share_of(job: SweepJob) -> float:
-    """Return what the user has JAX reserve, unless the job was seen not to. `run` itself allows none."""
-    measured = job.group.profile.gpu if job.group.profile else None
-    if measured and job.group.is_profile_stable and not measured.reserved_share:
-        return 0.0
-    return job.gpu_reserved_share or 0.0
-
-
-def _why_too_few_gpus(jobs: Sequence[SweepJob], node: Node) -> str:
-    """Return why a job can never start, if it needs more whole GPUs than the machine has."""
-    needed = max(gpus_needed(job, node) for job in jobs)
-    present = node.gpus.physical if node.gpus else 0
-    if needed > present:
-        return f"insufficient {GPU} (needs {needed}, and the machine has {present})"
-    return ""
 
 
 def _profile_of(job: SweepJob, *, is_idle: bool) -> ProfileSummary:
@@ -326,10 +337,10 @@ def _profile_of(job: SweepJob, *, is_idle: bool) -> ProfileSummary:
         profile = ProfileSummary.of_use(job.cores_beyond_profile)
     elif group.is_profile_doubted and group.is_light:
         profile = ProfileSummary.of_use(1.0)
-    elif group.summary:
-        profile = group.summary
-    else:  # Whatever it requests, a job of which nothing is known may keep a core busy.
-        profile = ProfileSummary.of_use(max(1.0, job.spec.pod.request_cores))
+    elif group.expected:
+        profile = group.expected
+    else:  # Whatever it requests, a job of which nothing is known may keep all its threads busy.
+        profile = ProfileSummary.of_use(max(group.threads or 1.0, job.spec.pod.request_cores))
     return profile._replace(peak_memory_bytes=memory_bytes)
 
 
@@ -360,11 +371,14 @@ def _equivalence_class(job: SweepJob, active_groups: set[SeedGroup]) -> _Equival
     is_distinct = group.summary or group.min_memory_bytes or group in active_groups
     return _EquivalenceClass(
         group if is_distinct else None,
+        group.family if group.family.summary else None,
+        job.script,
         job.state,
         job.spec.owner if job.spec.owner_parallelism < MAX_PODS else "",
         pod.gang,
         pod.min_retention,
         pod.gpu_memory_bytes,
+        job.attempts,
         tuple(pod.requests.items()),
     )
 
@@ -375,29 +389,6 @@ def _floor_of(job: SweepJob) -> float:
     if pod.min_retention is not None:
         return pod.min_retention
     return DEFAULT_FLOOR if job.group.summary and not pod.gang else 0.0
-
-
-def _concurrency_limit(job: SweepJob, running: Sequence[SweepJob], cpus: float) -> str:
-    """Return why the job must wait for others of its owner or its group, or "" if it need not."""
-    if job.spec.pod.gang or job.state == "paused":
-        return ""
-    if sum(other.spec.owner == job.spec.owner for other in running) >= job.spec.owner_parallelism:
-        return "its Job runs as many pods as its parallelism allows"
-    if sum(other.group is job.group for other in running) >= _max_running_seeds(job.group, cpus):
-        return "another seed of it is being profiled"
-    return ""
-
-
-def _max_running_seeds(group: SeedGroup, cpus: float) -> float:
-    """Return how many of a group's jobs may run at once, which is few until its profile can be trusted."""
-    if group.has_succeeded:
-        return math.inf
-    if not group.is_light:
-        return math.inf if group.is_profile_stable else _MAX_UNPROFILED_SEEDS
-    if group.is_profile_stable and group.has_step_rate:
-        return math.inf
-    # A job that seems light before its first steps may only be waiting for something.
-    return max(_MAX_UNPROFILED_SEEDS, 2 * cpus)
 
 
 def _yield_gain(decisions: Sequence[Decision]) -> float:

@@ -18,6 +18,11 @@ _TOLERATED_CORES = 0.25
 _SAMPLES_TO_REFUTE = 3
 
 
+def is_far_more(cores: float, expected_cores: float) -> bool:
+    """Return whether a job's use of the CPUs is beyond what a profile or a guess allows for."""
+    return cores > _TOLERATED_FACTOR * expected_cores + _TOLERATED_CORES
+
+
 class _Profiled(NamedTuple):
     job: SweepJob
     profiler: PassiveProfiler
@@ -59,7 +64,7 @@ class GroupProfiler:
             return False
         cores = sampler.samples[-1].usage_alone.cores
         was_beyond = job.cores_beyond_profile is not None
-        is_beyond = cores > _TOLERATED_FACTOR * group.summary.cores + _TOLERATED_CORES
+        is_beyond = is_far_more(cores, group.summary.cores)
         job.cores_beyond_profile = cores if is_beyond else None
         if not group.is_profile_doubted or not is_settled(sampler):
             return is_beyond != was_beyond

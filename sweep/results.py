@@ -5,12 +5,13 @@ import io
 import re
 import shlex
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
+from rlsched.common.formatting import rounded, show_duration, show_rate
 from rlsched.scheduler.report.timeline import JobState
 
 from .job import SweepJob
@@ -27,6 +28,8 @@ _CSV_COLUMNS = (
     "command",
     "log",
 )
+_TASK = re.compile(r"(?:^|[-_.])(?:env(?:ironment)?|task|game|gym)(?:[-_.]?(?:id|name))?$", re.IGNORECASE)
+_GYM_ID = re.compile(r"[A-Z][\w-]{0,80}-v\d+$")
 _NUMBER = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?", re.IGNORECASE)
 
 
@@ -52,7 +55,9 @@ class JobResult(BaseModel):
     reward: float | None
     env: dict[str, str]
     cpus: list[int] | None
+    gpus: list[int] | None = None
     log: str
+    key: str = ""  # names its record in the folder
 
     @classmethod
     def of(cls, job: SweepJob) -> Self:
@@ -76,10 +81,16 @@ class JobResult(BaseModel):
             predicted_retention=_rounded(job.predicted_retention),
             observed_retention=_rounded(job.observed_retention),
             reward=job.reward,
-            env=dict(job.group.tuned_env),
+            env={} if job.state == "skipped" else dict(job.group.tuned_env),
             cpus=job.cpus or None,
+            gpus=job.gpu_indexes if job.attempts and job.gpu_indexes else None,
             log=str(job.log_path),
+            key=spec.key,
         )
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in ("waiting", "running", "paused")
 
     @property
     def has_succeeded(self) -> bool:
@@ -96,6 +107,13 @@ class Setting(NamedTuple):
     params: dict[str, str]
     jobs: list[JobResult]
 
+    @property
+    def task(self) -> str:
+        """Its environment, if that is a parameter. Rewards can be compared only within one."""
+        return " ".join(
+            value for name, value in self.params.items() if _TASK.search(name) or _GYM_ID.search(value)
+        )
+
     def figures(self, field: str) -> list[float]:
         """Return a field of each job that succeeded and has it."""
         values = (getattr(job, field) for job in self.jobs if job.has_succeeded)
@@ -103,18 +121,65 @@ class Setting(NamedTuple):
 
 
 def ranked_settings(jobs: Sequence[JobResult]) -> list[Setting]:
-    """Return the settings of a grid, from the highest mean final reward to those that have none."""
+    """Return the settings for each task, from the highest mean final reward to those that have none."""
     by_params = defaultdict(list)
     for job in jobs:
         if job.params:
             by_params[tuple(item for item in job.params.items() if not is_seed(item[0]))].append(job)
     settings = [Setting(dict(params), own) for params, own in by_params.items()]
 
-    def rank(setting: Setting) -> tuple[bool, float]:
+    def rank(setting: Setting) -> tuple[str, bool, float]:
         rewards = setting.figures("reward")
-        return not rewards, -statistics.mean(rewards or [0])
+        return setting.task, not rewards, -statistics.mean(rewards or [0])
 
     return sorted(settings, key=rank)
+
+
+class Table(NamedTuple):
+    """A Table holds results as the terminal and the report show them."""
+
+    headings: Sequence[str]
+    rows: list[list[str]]
+
+
+def table_of_jobs(jobs: Sequence[JobResult]) -> Table:
+    """Return a row for each job."""
+    rows = [
+        [
+            job.name,
+            job.state + (f" (attempt {job.attempts})" if job.attempts > 1 else ""),
+            "" if job.duration_s is None else show_duration(job.duration_s),
+            "" if job.steps is None else f"{job.steps:,.0f}",
+            "" if job.steps_per_s is None else show_rate(job.steps_per_s),
+            "" if job.reward is None else f"{job.reward:.4g}",
+        ]
+        for job in jobs
+    ]
+    return Table(("job", "outcome", "time", "steps", "steps/s", "reward"), rows)
+
+
+def table_of_settings(settings: Sequence[Setting]) -> Table:
+    """Return a row for each setting, with a column for each parameter."""
+    names = list(dict.fromkeys(name for setting in settings for name in setting.params))
+    rows = []
+    for setting in settings:
+        rewards = setting.figures("reward")
+        durations_s = setting.figures("duration_s")
+        row = [
+            *(setting.params.get(name, "") for name in names),
+            f"{sum(job.has_succeeded for job in setting.jobs)} of {len(setting.jobs)}",
+            f"{statistics.mean(rewards):.4g}" if rewards else "",
+            f"{rounded(statistics.stdev(rewards), 2):g}" if len(rewards) > 1 else "",
+            show_duration(statistics.fmean(durations_s)) if durations_s else "",
+        ]
+        rows.append(row)
+    return Table((*names, "seeds that succeeded", "mean reward", "standard deviation", "time"), rows)
+
+
+def count_states(jobs: Sequence[SweepJob | JobResult]) -> str:
+    """Return how many jobs are in each state, such as "3 done, 1 failed"."""
+    counts = Counter(job.state for job in jobs)
+    return ", ".join(f"{count} {state}" for state, count in counts.items())
 
 
 def as_csv(jobs: Sequence[JobResult]) -> bytes:

@@ -4,35 +4,35 @@ import selectors
 import signal
 import time
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rlsched.common.api.job_profile import JAX_PREALLOCATE
 from rlsched.common.errors import InputError
-from rlsched.common.formatting import show_bytes, timestamp
+from rlsched.common.formatting import rounded, show_bytes, timestamp
 from rlsched.predictor.model import Model, ModelPredictor
 from rlsched.predictor.sharing.fallback import FallbackPredictor
 from rlsched.profiler.jobs.job import Job, describe_exit
 from rlsched.profiler.jobs.sampler import Sampler
 from rlsched.profiler.measuring.passive import light_plan
-from rlsched.profiler.measuring.tuning import share_of_cores
 from rlsched.profiler.system.machine import NODE_NAME
 from rlsched.scheduler.report.timeline import JobState
 
 from .cpu_shares import CpuShares
 from .folder import Folder, Record
+from .gpus import GPU_REASONS, GpuSharing
 from .job import SweepJob
 from .memory import MemoryWatch, count_oom_kills
 from .observer import SweepObserver
 from .other_work import OtherWork
-from .planner import LACKS_MEMORY, Planner, gpus_needed
+from .planner import LACKS_MEMORY, Planner
 from .profiling import GroupProfiler
+from .retries import Retries
 from .shell import without_hidden_failures
-from .workstation import Workstation, gpu_environment
+from .threads import share_of_cores
+from .workstation import Workstation
 
 _TICK_S = 0.1
 _SAMPLE_INTERVAL_S = 2.0
@@ -41,6 +41,7 @@ _MAX_STARTING_S = 1.0  # after starting jobs for this long, the loop polls those
 _REPLAN_INTERVAL_S = 10.0  # even if nothing is known to have changed
 _CANNOT_START = 127  # the exit code that a shell gives for a missing program
 _LAST_LINES = 5
+_NOT_FOR_CORES = (LACKS_MEMORY, *GPU_REASONS)  # reasons to wait
 
 # It is called at each tick, with all jobs and the seconds since the sweep began.
 OnTick = Callable[[Sequence[SweepJob], float], None]
@@ -65,21 +66,21 @@ class Runner:
         self, jobs: list[SweepJob], workstation: Workstation, folder: Folder, options: RunOptions
     ) -> None:
         self._other_work = OtherWork(workstation.node.cpus)
-        self._memory = MemoryWatch(options.memory_bytes)
+        self._other_work.claim_share(True)
+        self._memory = MemoryWatch(workstation.most_memory_bytes)
+        self._gpus = GpuSharing(workstation.gpus)
         predictor = ModelPredictor(options.model)
         self._jobs = jobs
         self._workstation = workstation
-        self._planner = Planner(workstation, FallbackPredictor(predictor), self._memory)
+        self._planner = Planner(workstation, FallbackPredictor(predictor), self._memory, self._gpus)
         self._observer = SweepObserver(workstation, predictor)
         self._folder = folder
         self._options = options
         self._light_plan = light_plan(min(_SAMPLE_INTERVAL_S, options.hang_timeout_s / 4))
         self._profiler = GroupProfiler(folder)
         self._queue = [job for job in jobs if job.state == "waiting"]  # paused jobs rejoin it
-        self._cpu_shares: CpuShares | None = None
-        if options.tune and len(self._queue) > 1:
-            self._cpu_shares = CpuShares(share_of_cores(workstation.node.cpus, len(self._queue)))
-        self._retries = Counter[SweepJob]()
+        self._cpu_shares = CpuShares(share_of_cores(workstation.node, len(jobs)))
+        self._retries = Retries(options.retries, self._memory)
         self._alive: dict[SweepJob, Sampler[Job]] = {}  # the jobs that run or are paused
         self._terminating: dict[SweepJob, Job] = {}  # ended jobs whose processes have yet to exit
         self._owner_started_s: dict[str, float] = {}
@@ -90,7 +91,7 @@ class Runner:
         self._observed_at_s = 0.0
         self._needs_plan = True
 
-    def run(self, on_tick: OnTick) -> int | None:
+    def run(self, on_tick: OnTick, take_added_jobs: Callable[[], list[SweepJob]]) -> int | None:
         """Loop until every job has ended or a signal comes, and return that signal."""
         with _deferring_signals() as signals, self._exits:
             try:
@@ -103,9 +104,11 @@ class Runner:
                     on_tick(self._jobs, self._now_s())
                     self._exits.select(0 if self._needs_plan else _TICK_S)
                     self._poll_all()
+                    self._enqueue(take_added_jobs())
                     if self._folder.is_asked_to_stop:
                         signals.append(signal.SIGTERM)
             finally:
+                self._other_work.claim_share(False)
                 self._stop_all()
         for job in self._jobs:
             job.summarize_retention()
@@ -114,6 +117,13 @@ class Runner:
 
     def _now_s(self) -> float:
         return time.monotonic() - self._began
+
+    def _enqueue(self, added: list[SweepJob]) -> None:
+        for job in added:
+            job.arrived_s = self._now_s()
+            if job.state == "waiting":
+                self._queue.append(job)
+                self._needs_plan = True
 
     def _plan(self, signals: list[int]) -> None:
         """Pause, start and resume jobs as the planner says, and drop queued jobs that can never run."""
@@ -138,9 +148,9 @@ class Runner:
                 job.state = "never fits"
         self._queue = [job for job in self._queue if job.state in ("waiting", "paused")]
         self._planner.predict_retentions()
-        if self._cpu_shares:
-            jobs_left = max(1, len({*self._queue, *self._alive}))
-            self._cpu_shares.spread(self._running(), share_of_cores(self._workstation.node.cpus, jobs_left))
+        jobs_left = max(1, len({*self._queue, *self._alive}))
+        self._cpu_shares.spread(self._running(), share_of_cores(self._workstation.node, jobs_left))
+        self._other_work.claim_share(any(job.wait_reason not in _NOT_FOR_CORES for job in self._queue))
 
     def _running(self) -> list[SweepJob]:
         return [job for job in self._alive if job.state == "running"]
@@ -193,13 +203,10 @@ class Runner:
         if job in self._alive:
             self._alive[job].job.resume()
             return
-        gpus_in_use = (index for other in self._alive for index in other.gpu_indexes)
-        job.gpu_indexes = self._workstation.pick_gpus(gpus_needed(job, self._workstation.node), gpus_in_use)
-        env = {**job.spec.command.env, **job.group.tuned_env, **gpu_environment(job.gpu_indexes)}
-        if self._workstation.node.gpus and job.gpu_reserved_share is None:
-            env[JAX_PREALLOCATE] = "false"  # or JAX would take most of the GPU, whatever it needs
-        if self._cpu_shares and job.group.needs_affinity:
-            job.cpus = self._cpu_shares.pick(self._running())
+        env = {**job.spec.command.env, **job.group.tuned_env, **self._gpus.environment(job)}
+        self._gpus.note_start(job, self._alive)
+        if job.group.starts_confined:
+            job.cpus = self._cpu_shares.pick(self._running(), job.group.tuned_threads)
         job.node = NODE_NAME
         job.attempts += 1
         job.oom_kills_at_start = count_oom_kills()
@@ -234,6 +241,7 @@ class Runner:
         for job in list(self._alive):
             self._poll(job, elapsed_s)
         self._needs_plan |= self._other_work.update()
+        self._needs_plan |= self._gpus.update(list(self._alive)) and bool(self._queue)
         if self._memory.update(list(self._alive)):
             self._keep_within_memory()
         if now_s > self._observed_at_s + _OBSERVE_INTERVAL_S:
@@ -250,9 +258,10 @@ class Runner:
             self._finish(job, "stopped", "was ended before the jobs' memory ran out")
             self._start_over(job)
         elif self._memory.is_over_users_limit:
-            limit = show_bytes(self._options.memory_bytes or 0)
+            limit = show_bytes(self._memory.most_bytes or 0)
+            source = "--memory" if self._memory.most_bytes == self._options.memory_bytes else "Slurm"
             for job in list(self._alive):
-                self._finish(job, "failed", f"needs more memory than the {limit} that --memory allows")
+                self._finish(job, "failed", f"needs more memory than the {limit} that {source} allows")
         # A projection that has fallen may let a job start.
         self._needs_plan |= any(job.wait_reason == LACKS_MEMORY for job in self._queue) and (
             self._now_s() > self._planned_at_s + _SAMPLE_INTERVAL_S
@@ -273,12 +282,11 @@ class Runner:
             self._finish(job, "failed" if status else "done", describe_exit(status), status)
         elif cause := self._missed_deadline(job):
             self._finish(job, "hung", cause)
-        elif sampler.idle_s > (timeout_s := self._options.hang_timeout_s):
+        elif job.is_idle_for(timeout_s := self._options.hang_timeout_s):
             self._finish(job, "hung", f"used no CPU and printed nothing for {timeout_s:g} s")
         elif has_new_sample:
             self._needs_plan |= job.is_stalled != was_stalled
-            if self._cpu_shares:
-                self._cpu_shares.confine_if_needed(job, self._running())
+            self._cpu_shares.confine_if_needed(job, self._running())
             if self._profiler.is_profiling(job):
                 self._needs_plan |= self._profiler.update(job)
             else:
@@ -287,22 +295,7 @@ class Runner:
                 sampler.plan = self._light_plan  # for a job whose profile has just been completed
 
         job.note_progress(sampler)
-        if job.state in ("failed", "hung"):
-            self._retry_if_allowed(job)
-
-    def _retry_if_allowed(self, job: SweepJob) -> None:
-        """Queue a job again. A gang's member cannot start by itself, and a deadline is final."""
-        spec = job.spec
-        if spec.pod.gang or spec.deadline_s or spec.owner_deadline_s:
-            return
-        was_killed = job.exit_code == 128 + signal.SIGKILL and count_oom_kills() > job.oom_kills_at_start
-        if was_killed:
-            job.cause = "was killed for lack of memory"
-        if was_killed and job.had_neighbours:
-            self._memory.ask_more_room(job, was_killed=True)
-            self._start_over(job)
-        elif self._retries[job] < self._options.retries:
-            self._retries[job] += 1
+        if job.state in ("failed", "hung") and self._retries.allow(job, process.last_output()):
             self._start_over(job)
 
     def _start_over(self, job: SweepJob) -> None:
@@ -316,8 +309,9 @@ class Runner:
         process = sampler.job
         self._needs_plan = True
         self._exits.unregister(process)
-        process.read()  # the rest of its output
+        process.read_rest()
         job.note_progress(sampler)
+        job.curve = process.rewards.curve if process.rewards else []
         if job.background and job.background.is_work and state != "stopped":
             cause = f"its work in the background {cause}"
         elif job.background and job.background.has_helpers and job.background.may_be_misjudged:
@@ -334,6 +328,7 @@ class Runner:
         job.sampler = None
         job.exit_code = _shell_exit_code(status)
         self._memory.forget(job)
+        self._gpus.forget(job)
         if self._profiler.is_profiling(job):
             self._profiler.finish(job)
         if state == "done":
@@ -347,14 +342,16 @@ class Runner:
     def _record_success(self, job: SweepJob, process: Job, solo_duration_s: float) -> None:
         job.group.has_succeeded = True
         job.group.solo_duration_s = solo_duration_s
-        steps = process.counter.steps
         record = Record(
             pod=job.spec.pod.name,
             finished_at=timestamp(),
             duration_s=round(process.now_s(), 3),
             alone_s=round(solo_duration_s, 3),
-            steps=None if steps is None else min(1e18, steps),  # the most that a record can hold
-            reward=process.log.reward,
+            steps=_storable(job.steps),
+            steps_per_s=_storable(job.steps_per_s),
+            reward=job.reward,
+            curve=tuple((point.steps, rounded(point.reward, 5)) for point in job.curve) or None,
+            threads=job.group.tuned_threads,
         )
         self._folder.save_record(job.spec, record)
 
@@ -367,6 +364,10 @@ class Runner:
             self._finish(job, "done" if status == 0 else "stopped", "the sweep was stopped", status)
         for process in self._terminating.values():
             process.stop()
+
+
+def _storable(amount: float | None) -> float | None:
+    return None if amount is None else min(1e18, amount)
 
 
 def _shell_exit_code(status: int | None) -> int:

@@ -34,13 +34,14 @@ def _masked(words: Sequence[str]) -> Iterator[str]:
     """Yield the words, with `*` for each value that does not affect speed."""
     for previous, word in pairwise(["", *words]):
         name, equals, _ = word.partition("=")
-        if "=" not in previous and _is_irrelevant(previous) and not word.startswith("--"):
+        if "=" not in previous and is_irrelevant(previous) and not word.startswith("--"):
             yield "*"  # as in `--seed 1`
-        elif equals and _is_irrelevant(name):
+        elif equals and is_irrelevant(name):
             yield f"{name}=*"  # as in `--seed=1`
         else:
             yield _SEED.sub(r"\1*", word)  # as in `runs/seed_1`
 
 
-def _is_irrelevant(setting: str) -> bool:
+def is_irrelevant(setting: str) -> bool:
+    """Return whether an option or a variable makes no difference to a job's speed."""
     return bool(_IRRELEVANT_SETTING.search(setting[-100:]))  # only its end matters, and a word may be huge

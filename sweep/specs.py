@@ -22,11 +22,13 @@ from rlsched.common.objects.values import NamespacedName, Pod
 from rlsched.common.objects.workloads import MAX_PODS, Workload, read_workloads
 from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.jobs.manifests import command_of
+from rlsched.profiler.logs.log import as_number
 from rlsched.profiler.logs.output import compile_steps_regex
 
 from .command_file import is_manifest, read_commands, script_name
 from .grid import expand_grid, fill_in
 from .hidden_grids import warn_of_hidden_grids
+from .params import labels_of, params_of_lines
 from .seeds import is_seed
 from .shell import named_variables
 
@@ -50,8 +52,8 @@ class JobSpec:
     owner_deadline_s: float | None = None  # counted from the start of the owner's first pod
     owner_parallelism: int = MAX_PODS
     origin: Literal["pod", "line", "command"] = "pod"
-    params: Mapping[str, str] = field(default_factory=dict)  # its point on the grid
-    label: str = ""  # those of its parameters in which the jobs differ
+    params: Mapping[str, str] = field(default_factory=dict)  # its point on the grid, or how its line differs
+    family: str = ""  # the same for jobs that are a first guess for each other
     unseeded: Command | None = None  # a grid's command with * for its seed, however the script takes that
 
 
@@ -82,10 +84,10 @@ def read_sweep(
     specs: list[JobSpec] = []
     for workload in read_workloads(documents, to_completion=True):
         specs += _specs_of_workload(workload, steps_regex)
-    others = [JobSpec(Pod("default", command.name), command, origin="line") for command in commands]
+    others = list(_specs_of_lines(commands))
     if argv:
         others += _specs_of_grid(argv, grid, steps_regex)
-    specs += _with_free_names(others, {spec.pod.name for spec in specs})
+    specs += with_free_names(others, {spec.pod.name for spec in specs})
     if not 0 < len(specs) <= MAX_PODS:
         cause = f"more than the limit of {MAX_PODS:,} jobs" if specs else "no pod and no command to run"
         raise InputError(f"{', '.join(map(str, paths))}: holds {cause}")
@@ -140,12 +142,21 @@ def _specs_of_workload(workload: Workload, steps_regex: str | None) -> Iterator[
         )
 
 
+def _specs_of_lines(commands: Sequence[Command]) -> Iterator[JobSpec]:
+    """Yield a job for each line. Those of one script that differ only in numbers are taken for a grid."""
+    lines = [command.argv[-1] for command in commands]
+    for command, line, params in zip(commands, lines, params_of_lines(lines), strict=True):
+        words = {name: value if as_number(value) is None else "" for name, value in params.items()}
+        family = digest_of(script_name(line), words) if params else ""
+        yield JobSpec(Pod("default", command.name), command, origin="line", params=params, family=family)
+
+
 def _specs_of_grid(argv: Sequence[str], grid: Sequence[str], steps_regex: str | None) -> Iterator[JobSpec]:
     points = expand_grid(grid, argv)
-    varied = [name for name, last in points[-1].params.items() if last != points[0].params[name]]
+    labels = labels_of([point.params for point in points])
     stem = script_name(" ".join(argv), default="job")
-    for params, words in points:
-        label = " ".join(f"{name}={params[name]}" for name in varied)
+    family = digest_of(argv)
+    for (params, words), label in zip(points, labels, strict=True):
         name = as_name(f"{stem} {label}")
         command = Command(name, words, steps_regex)
         unseeded = fill_in(argv, {key: "*" if is_seed(key) else value for key, value in params.items()})
@@ -154,12 +165,12 @@ def _specs_of_grid(argv: Sequence[str], grid: Sequence[str], steps_regex: str | 
             command,
             origin="command",
             params=params,
-            label=label,
+            family=family,
             unseeded=Command(stem, unseeded),
         )
 
 
-def _with_free_names(specs: Sequence[JobSpec], taken_names: set[str]) -> Iterator[JobSpec]:
+def with_free_names(specs: Sequence[JobSpec], taken_names: set[str]) -> Iterator[JobSpec]:
     """Put a number after each name that is taken."""
     copies = Counter[str]()
     for spec in specs:

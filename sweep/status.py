@@ -43,9 +43,13 @@ class StatusWriter:
         """Store the status of a sweep that runs, if that is due."""
         if now_s >= self._due_at_s:
             began_s = time.thread_time()
-            self.store(Status(running=True, eta_s=time_left_s(jobs), jobs=list(map(JobResult.of, jobs))))
+            self.store_running(jobs)
             if any(job.attempts for job in jobs):  # Otherwise the first jobs are about to start.
                 self._due_at_s = now_s + _INTERVAL.after(time.thread_time() - began_s)
+
+    def store_running(self, jobs: Sequence[SweepJob]) -> None:
+        """Store the status of a sweep that runs, now."""
+        self.store(Status(running=True, eta_s=time_left_s(jobs), jobs=list(map(JobResult.of, jobs))))
 
     def store(self, status: Status) -> None:
         """Store this status now."""

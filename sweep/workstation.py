@@ -1,17 +1,15 @@
-"""Describe this machine as a node, and hand out its GPUs."""
+"""Describe what a sweep may use of this machine."""
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from rlsched.common.objects.values import GPU, Gpus, Node
+from rlsched.common.objects.values import Node
 from rlsched.common.objects.workloads import MAX_PODS
-from rlsched.profiler.system.gpu import read_devices, visible_to_cuda
+from rlsched.profiler.system.gpu import Device, read_devices, visible_to_cuda
 from rlsched.profiler.system.machine import local_node, read_memory_room
 
-_MAX_JOBS_PER_GPU = 4
 _OWN_OPEN_FILES = 24
 _OPEN_FILES_PER_JOB = 6  # three, and as many for an earlier job that is still terminating
 
@@ -20,41 +18,41 @@ _OPEN_FILES_PER_JOB = 6  # three, and as many for an earlier job that is still t
 class Workstation:
     """A Workstation holds what a sweep may use of this machine."""
 
-    node: Node
-    gpu_indexes: Sequence[int]
+    node: Node  # its CPUs and its memory
+    gpus: Mapping[int, Device]
     max_jobs: int  # how many the limit on open files allows at once
+    most_memory_bytes: int | None = None  # by --memory, or by Slurm
 
     @classmethod
     def detect(cls, most_bytes: int | None = None) -> Self:
-        """Describe this machine, within a container's limits and less the memory that others hold."""
+        """Describe this machine, within a container's or Slurm's limits and less others' memory."""
         node = local_node()
+        cpus = min(node.cpus, _slurm_cpus() or node.cpus)
+        most_bytes = min(filter(None, (most_bytes, _slurm_memory_bytes())), default=None)
         memory_bytes = read_memory_room().free_bytes
         memory_bytes = min(memory_bytes, most_bytes or memory_bytes)
-        allocatable = {"cpu": round(1000 * node.cpus), "memory": memory_bytes, "pods": MAX_PODS}
+        allocatable = {"cpu": round(1000 * cpus), "memory": memory_bytes, "pods": MAX_PODS}
         devices = read_devices()
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         if visible is not None:
             devices = visible_to_cuda(devices, visible)
-        gpus = None
-        if devices:
-            smallest = min(devices.values(), key=lambda device: device.free_bytes)
-            gpus = Gpus(GPU, len(devices), _MAX_JOBS_PER_GPU, smallest.free_bytes, smallest.model, False)
-            allocatable[GPU] = len(devices) * _MAX_JOBS_PER_GPU
         max_jobs = max(1, (os.sysconf("SC_OPEN_MAX") - _OWN_OPEN_FILES) // _OPEN_FILES_PER_JOB)
-        return cls(replace(node, allocatable=allocatable, gpus=gpus), sorted(devices), max_jobs)
-
-    def pick_gpus(self, count: int, in_use: Iterable[int]) -> list[int]:
-        """Return the GPUs with the fewest jobs, as placement assumes that NVIDIA's device plugin does.
-
-        `in_use` repeats a GPU's index once for each job on it.
-        """
-        jobs_on = Counter(in_use)
-        return sorted(self.gpu_indexes, key=lambda index: jobs_on[index])[:count]
+        return cls(replace(node, cpus=cpus, allocatable=allocatable), devices, max_jobs, most_bytes)
 
 
-def gpu_environment(indexes: Sequence[int]) -> dict[str, str]:
-    """Return the variables that confine a job to these GPUs."""
-    if not indexes:
-        return {}
-    # NVML numbers GPUs by their place on the bus, and CUDA does so only if told.
-    return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_VISIBLE_DEVICES": ",".join(map(str, indexes))}
+def _slurm_cpus() -> int:
+    """Return the CPUs that Slurm has granted here, or 0. Not every cluster enforces that with a cgroup."""
+    of_task = _slurm_number("CPUS_PER_TASK")
+    # A batch script has the CPUs of all its tasks on this node, and a task under srun only its own.
+    has_all_tasks = _slurm_number("NTASKS") > 1 and "SLURM_STEP_ID" not in os.environ
+    of_node = _slurm_number("CPUS_ON_NODE")
+    return (of_node or of_task) if has_all_tasks else (of_task or of_node)
+
+
+def _slurm_memory_bytes() -> int:
+    return 2**20 * (_slurm_number("MEM_PER_NODE") or _slurm_number("MEM_PER_CPU") * _slurm_cpus())
+
+
+def _slurm_number(name: str) -> int:
+    text = os.environ.get(f"SLURM_{name}", "")
+    return int(text) if text.isdecimal() and len(text) < 18 else 0

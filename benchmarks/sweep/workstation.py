@@ -1,98 +1,160 @@
-"""Compare `rlsched run` with `xargs -P N`, on one file of commands.
+"""Compare `rlsched run` with an expert's `OMP_NUM_THREADS=1 xargs -P N`, on one file of commands.
 
-Every run of ours starts with no profiles, and its time includes its own start and its profiling. One pilot
-of each N finds the best. The targets: ahead of it, and 1.2 times ahead with --tune.
+Every run of ours has default settings and starts with no profiles and no corrections. Its time includes its
+own start. One pilot of each N finds the best, and the two then run in interleaved pairs.
+
+The targets: at most 1.03 times as long on identical jobs. On the lab's mix, ahead or within 5% of the limit.
 """
 
 import argparse
 import json
+import math
+import os
 import shlex
 import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+
+import psutil
+from scipy import stats
 
 from rlsched.common.files.documents import Json
 from tests.support.processes import RLSCHED, ROOT
 
 from .mix import STEPS, Job, queue, reward_in
-from .trials import (
-    NO_LIMIT_S,
-    Outcome,
-    TrialKey,
-    Trials,
-    fastest_arm,
-    interleaved,
-    mean_and_range,
-    outcomes,
-    reward_shift,
-)
+from .trials import NO_LIMIT_S, Outcome, TrialKey, Trials, fastest_arm, outcomes, reward_shift
+
+OURS = "rlsched run"
+CPUS = len(os.sched_getaffinity(0))
 
 
-def run(arm: str, jobs: list[Job], work: Path, limit_s: float) -> Json:
+def run(arm: str, jobs: list[Job], limit_s: float) -> Json:
     """Run the queue with the command that the arm names, and return the trial's result."""
     with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
         lines = [shlex.join(job.job_type.argv(job.seed)) for job in jobs]
-        if arm.startswith("xargs"):
-            logs = [Path(name) / f"{job.name}.log" for job in jobs]
-            lines = [f"{line} > {shlex.quote(str(log))}" for line, log in zip(lines, logs, strict=True)]
-            command = ["timeout", str(limit_s), *arm.split(), "-d", "\n", "-n", "1", "sh", "-c"]
+        logs = [folder / f"{job.name}.log" for job in jobs]
+        if arm == OURS:
+            command = [
+                RLSCHED,
+                "run",
+                "-f",
+                f"{name}/jobs.txt",
+                "--json",
+                "--steps-regex",
+                STEPS,
+                "--folder",
+                name,
+            ]
+            variables = {"XDG_STATE_HOME": name}
         else:
-            command = [RLSCHED, *arm.split()[1:], "-f", "-", "--json", "--steps-regex", STEPS]
-            command += ["--folder", name, "--report", str(work / f"{arm}.html")]
-        began_s = time.monotonic()
-        done = subprocess.run(command, input="\n".join(lines), text=True, capture_output=True, cwd=ROOT)
-        took_s = time.monotonic() - began_s
-        if took_s >= limit_s:
-            return {"took_s": took_s, "gave_up": True}
-        assert done.returncode == 0, done.stderr
-        if not arm.startswith("xargs"):
-            logs = [Path(each["log"]) for each in json.loads(done.stdout)["jobs"]]
+            lines = [f"{line} > {shlex.quote(str(log))}" for line, log in zip(lines, logs, strict=True)]
+            command = [
+                "timeout",
+                str(limit_s),
+                *arm.split(),
+                "-a",
+                f"{name}/jobs.txt",
+                "-d",
+                "\n",
+                "-n",
+                "1",
+                "sh",
+                "-c",
+            ]
+            variables = {"OMP_NUM_THREADS": "1"}
+        (folder / "jobs.txt").write_text("\n".join(lines))
+
+        began_at = time.time()
+        result = _timed(command, variables, folder / "output")
+        if result["took_s"] >= limit_s:
+            return result | {"gave_up": True}
+        if arm == OURS:
+            logs = [Path(each["log"]) for each in json.loads((folder / "output").read_text())["jobs"]]
         # xargs does not say when a job ended, so under every arm that is when its log was last written.
-        began_at = time.time() - (time.monotonic() - began_s)
-        job_outcomes = [
+        result["jobs"] = [
             Outcome(job.name, 0, log.stat().st_mtime - began_at, reward_in(log.read_text()))
             for job, log in zip(jobs, logs, strict=True)
         ]
-        return {"took_s": took_s, "jobs": job_outcomes}
+        return result
+
+
+def _timed(command: Sequence[str], variables: dict[str, str], output: Path) -> Json:
+    """Run a command, and return its time, its own and its children's CPU time, and the cores' idle time."""
+    idle_s = psutil.cpu_times().idle
+    began_s = time.monotonic()
+    with output.open("w") as file:
+        process = psutil.Popen(
+            command, stdout=file, stderr=subprocess.DEVNULL, cwd=ROOT, env=os.environ | variables
+        )
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # Its times can be read until it is collected.
+    took_s = time.monotonic() - began_s
+    times = process.cpu_times()
+    assert process.wait() in (0, 124), command  # 124 is from `timeout`.
+    return {
+        "took_s": took_s,
+        "own_cpu_s": times.user + times.system,
+        "jobs_cpu_s": times.children_user + times.children_system,
+        "idle_s": psutil.cpu_times().idle - idle_s,
+    }
+
+
+def ratio_and_interval(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    """Return the geometric mean of the pairs' ratios, with its 95% interval."""
+    logs = [math.log(own / other) for own, other in zip(ours, theirs, strict=True)]
+    mean = statistics.fmean(logs)
+    low, high = stats.t.interval(0.95, len(logs) - 1, mean, stats.sem(logs))
+    return f"{math.exp(mean):.3f} ({math.exp(low):.3f} to {math.exp(high):.3f})"
+
+
+def mean_completion_s(trial: Json) -> float:
+    return statistics.fmean(each.finished_s for each in outcomes(trial))
 
 
 def main() -> None:
-    """Find the best N for xargs, run every arm, and print the table."""
+    """Find the best N for xargs, run the pairs, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, metavar="FOLDER", help="stores the runs, which a rerun skips")
     parser.add_argument("--mix", choices=["lab", "same"], default="lab")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     trials = Trials(args.work, "workstation")
 
     def trial(arm: str, repeat: int, limit_s: float = NO_LIMIT_S) -> Json:
-        jobs = queue(args.mix, repeat)
-        return trials.run_once(
-            TrialKey(args.mix, arm, repeat), partial(run, arm, jobs, trials.folder, limit_s)
-        )
+        key = TrialKey(args.mix, arm, repeat)
+        return trials.run_once(key, partial(run, arm, queue(args.mix, repeat), limit_s))
 
-    best = fastest_arm(
-        [f"xargs -P {count}" for count in range(1, 9)], lambda arm, s: trial(arm, 0, s)["took_s"]
-    )
-    arms = [best, "rlsched run", "rlsched run --tune"]
-    repeats = range(args.repeats)
+    counts = dict.fromkeys(math.ceil(CPUS * share) for share in (1, 1.5, 0.5, 2, 3, 4))
+    best = fastest_arm([f"xargs -P {count}" for count in counts], lambda arm, s: trial(arm, 0, s)["took_s"])
+    repeats = range(1, args.repeats + 1)  # The pilot that won is left out, since it may have been lucky.
     for repeat in repeats:
-        for arm in interleaved(arms, repeat):
+        for arm in (OURS, best) if repeat % 2 else (best, OURS):
             trial(arm, repeat)
-    print(f"| how | makespan, s | speed over {best} | mean completion, s | reward's shift |")
-    for arm in arms:
-        pairs = [(trial(arm, repeat), trial(best, repeat)) for repeat in repeats]
-        shift = max(reward_shift(outcomes(own), outcomes(other), queue(args.mix, 0)) for own, other in pairs)
-        completions_s = [statistics.fmean(each.finished_s for each in outcomes(own)) for own, _ in pairs]
-        print(
-            f"| {arm} | {mean_and_range(own['took_s'] for own, _ in pairs)}"
-            f" | {mean_and_range((other['took_s'] / own['took_s'] for own, other in pairs), '.2f')}"
-            f" | {mean_and_range(completions_s)}"
-            f" | {shift:.2f} |"
+
+    ours, theirs = ([trial(arm, repeat) for repeat in repeats] for arm in (OURS, best))
+    print("| how | makespan, s | over the limit | mean completion, s | idle core-s | own core-s |")
+    for arm, own in ((best, theirs), (OURS, ours)):
+        took_s, jobs_cpu_s, idle_s, own_cpu_s = (
+            statistics.fmean(each[key] for each in own)
+            for key in ("took_s", "jobs_cpu_s", "idle_s", "own_cpu_s")
         )
+        completion_s = statistics.fmean(map(mean_completion_s, own))
+        over_limit = took_s / (jobs_cpu_s / CPUS)
+        cells = (f"{figure:.1f}" for figure in (completion_s, idle_s, own_cpu_s))
+        print(f"| {arm} | {took_s:.1f} | {over_limit:.3f} | {' | '.join(cells)} |")
+    print("makespan:", ratio_and_interval(*([each["took_s"] for each in own] for own in (ours, theirs))))
+    print(
+        "mean completion:", ratio_and_interval(*(list(map(mean_completion_s, own)) for own in (ours, theirs)))
+    )
+    jobs = queue(args.mix, 0)
+    shifts = (
+        reward_shift(outcomes(own), outcomes(other), jobs) for own, other in zip(ours, theirs, strict=True)
+    )
+    print(f"largest shift of a mean reward, in ranges of its seeds: {max(shifts):.2f}")
 
 
 if __name__ == "__main__":

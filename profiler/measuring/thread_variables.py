@@ -3,6 +3,7 @@
 from rlsched.common.api.job_profile import THREAD_COUNT_VARIABLES
 
 COUNT_VARIABLES = (*sorted(THREAD_COUNT_VARIABLES, reverse=True), "OPENBLAS_NUM_THREADS")
+PASSIVE = {"OMP_WAIT_POLICY": "PASSIVE"}  # Idle threads then sleep, and do not spin.
 
 
 def thread_count_variables(count: int) -> dict[str, str]:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from rlsched.common.api.job_profile import Memory, ProfileSpec
+from rlsched.common.api.job_profile import Memory
 from rlsched.common.errors import InputError, JobError
 from rlsched.common.formatting import rounded
 
@@ -19,9 +19,8 @@ from .measure import check_times
 from .probing import ProbeExperiment, Probing
 from .recording import Recording
 from .summary import summarise
-from .thread_variables import COUNT_VARIABLES, thread_count_variables
+from .thread_variables import COUNT_VARIABLES, PASSIVE, thread_count_variables
 
-_PASSIVE = {"OMP_WAIT_POLICY": "PASSIVE"}
 # Trials follow one another, and a machine drifts by up to this much meanwhile.
 _DRIFT = 0.15
 
@@ -99,7 +98,7 @@ def tune(
 
     is_passive = {**os.environ, **command.env}.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE"
     if present.threads > 1 and not is_passive:
-        add_trial(_PASSIVE)
+        add_trial(PASSIVE)
     with_fewer: Trial | None = None
     for power in range(cpus.bit_length()):
         count = 2**power
@@ -113,7 +112,7 @@ def tune(
                 trials.pop()
                 break
             if count > 1 and not is_passive:
-                add_trial(env | _PASSIVE)
+                add_trial(env | PASSIVE)
         if trial and with_fewer and trial.alone_steps_per_s < (1 + _DRIFT) * with_fewer.alone_steps_per_s:
             break  # more threads will not help
         with_fewer = trial
@@ -122,23 +121,6 @@ def tune(
             "It reports rarely, so its speed under pressure is an upper bound, and the gain may be more."
         )
     return Tuning(trials, choose(trials), notes)
-
-
-def share_of_cores(cpus: float, jobs: int) -> int:
-    """Return how many threads each of so many jobs on one machine should have."""
-    return max(1, math.floor(cpus / jobs))
-
-
-def settings_for_sweep(spec: ProfileSpec | None, cpus: float, jobs: int) -> dict[str, str]:
-    """Return the thread settings that suit one of so many jobs on one machine, without any trial.
-
-    Threads never add as much as further jobs do, so each job gets its share of the cores and no more. A job
-    may fix its own count, so its pool is also told not to spin.
-    """
-    share = share_of_cores(cpus, jobs)
-    if spec and spec.threads.largest_pool <= share and not spec.threads.follow_host:
-        return {}
-    return thread_count_variables(share) | (_PASSIVE if jobs > 1 else {})
 
 
 def _label(env: Mapping[str, str]) -> str:

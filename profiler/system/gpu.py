@@ -15,7 +15,7 @@ from rlsched.common.api.job_profile import Gpu
 
 from .procfs import open_files
 
-_SMALLEST_CONTEXT_BYTES = 64 * 2**20
+SMALLEST_CONTEXT_BYTES = 64 * 2**20
 _RECENT_S = 2.0  # the driver keeps only a few seconds of samples
 
 
@@ -135,20 +135,20 @@ class GpuWatch:
             return
         held_bytes = {index: device.bytes_of(pids) for index, device in devices.items()}
         gpu_pids = {pid for device in devices.values() for pid in device.bytes_by_pid if pid in pids}
-        pids_are_hidden = _pids_are_hidden(devices)
-        if pids_are_hidden:  # only the growth of a device's total can tell what the job holds
+        is_hidden = pids_are_hidden(devices)
+        if is_hidden:  # only the growth of a device's total can tell what the job holds
             gpu_pids = set(filter(has_driver_open, pids))
             if gpu_pids:
                 held_bytes = {i: gpu.used_bytes - self._others_bytes.get(i, 0) for i, gpu in devices.items()}
         index = max(held_bytes, key=held_bytes.__getitem__)
-        if held_bytes[index] < _SMALLEST_CONTEXT_BYTES:
+        if held_bytes[index] < SMALLEST_CONTEXT_BYTES:
             return
         device = devices[index]
         self.pids = gpu_pids
         if (held_bytes[index], device.model) > (self._peak_bytes, self._peak_model):
             self._peak_bytes = held_bytes[index]
             self._peak_model = device.model
-        utilisation = device.utilisation if pids_are_hidden else device.utilisation_of(pids)
+        utilisation = device.utilisation if is_hidden else device.utilisation_of(pids)
         if count_utilisation and utilisation is not None:
             self._utilisations.append(utilisation)
 
@@ -161,7 +161,7 @@ class GpuWatch:
         return Gpu(model=self._peak_model, memory_bytes=self._peak_bytes, utilisation=utilisation)
 
 
-def _pids_are_hidden(devices: dict[int, Device]) -> bool:
+def pids_are_hidden(devices: dict[int, Device]) -> bool:
     """Return whether NVML names no process that we can see. In a container it gives the host's, or none."""
     holders = (pid for device in devices.values() for pid, size in device.bytes_by_pid.items() if size)
     return not any(map(psutil.pid_exists, holders))

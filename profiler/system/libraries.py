@@ -28,13 +28,19 @@ _JVM = re.compile(r" (/.*)/lib/(?:\w+/)?server/libjvm\.so")
 _JAR = re.compile(r"([\w.-]{1,80}?)(?:-(\d[\w.+-]{0,39}))?\.jar")
 _JVM_SETTING = re.compile(r"-Xm[sxn]\d+[kKmMgG]?|-XX:[+-]\w+|-XX:\w+=\d+[kKmMgG]?")
 _JAR_VERSION = re.compile(rb"^(?:Implementation-Version: |version=)(\d[\w.+-]{0,39})", re.MULTILINE)
-# These shared libraries each bring a thread pool of their own.
-_RUNTIMES = {"torch": "/libtorch_cpu", "mkl": "/libmkl_", "jax": "/jaxlib/", "tensorflow": "/libtensorflow"}
+# These shared libraries each bring threads of their own.
+_RUNTIMES = {
+    "cuda": "/libcuda",
+    "torch": "/libtorch_cpu",
+    "mkl": "/libmkl_",
+    "jax": "/jaxlib/",
+    "tensorflow": "/libtensorflow",
+}
 IGNORE_THREAD_VARIABLES = frozenset({"jax", "tensorflow"})  # They count the CPUs in their affinity.
 
 
 def loaded_runtimes(processes: Iterable[psutil.Process]) -> set[str]:
-    """Return which of "torch", "mkl", "jax" and "tensorflow" these processes have loaded."""
+    """Return which of "cuda", "torch", "mkl", "jax" and "tensorflow" these processes have loaded."""
     maps = "".join(read_text(process.pid, "maps") for process in processes)
     return {name for name, mark in _RUNTIMES.items() if mark in maps}
 

@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,6 +48,7 @@ def describe_machine() -> Machine:
     )
 
 
+@cache
 def own_cgroups() -> list[Path]:
     """Return the folders of this process's cgroups, and of all those above them."""
     return [folder for chain in cgroup_folders(Path("/proc/self")).values() for folder in chain]

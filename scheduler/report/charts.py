@@ -1,22 +1,20 @@
-"""Draw the report's charts as inline SVG. All text passes through `_tag`, which escapes it."""
+"""Draw the report's charts as inline SVG."""
 
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from html import escape
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rlsched.common.formatting import show_duration
 
+from .markup import GRID_COLOUR, svg, svg_tag, svg_text
 from .timeline import JobHistory
 
 BLUE = "#2166ac"
 GREY = "#8c96a0"
 ORANGE = "#e08214"
 RED = "#b2182b"
-_TEXT_COLOUR = "#1c2127"
-_GRID_COLOUR = "#dde1e5"
 
 # One chart shows no more than these, so that a page stays small.
 _MAX_JOBS = 2_000
@@ -49,17 +47,17 @@ class GanttChart(NamedTuple):
 def bar_chart(title: str, bars: Sequence[Bar], label_width: int = 80, length: int = 150) -> str:
     """Return a chart of horizontal bars. Those whose names begin with "rlsched" are highlighted."""
     scale = length / (max(bar.value for bar in bars) or 1)
-    parts = [_text(title, 4, 14, font_weight="bold")]
+    parts = [svg_text(title, 4, 14, font_weight="bold")]
     for index, bar in enumerate(bars):
         top = 26 + 22 * index
         colour = BLUE if bar.name.startswith("rlsched") else GREY
         parts += [
-            _text(bar.name, label_width - 6, top + 12, "end"),
-            _tag("rect", x=label_width, y=top, width=bar.value * scale, height=16, fill=colour),
-            _text(bar.text, label_width + bar.value * scale + 5, top + 12),
+            svg_text(bar.name, label_width - 6, top + 12, "end"),
+            svg_tag("rect", x=label_width, y=top, width=bar.value * scale, height=16, fill=colour),
+            svg_text(bar.text, label_width + bar.value * scale + 5, top + 12),
         ]
     text_width = 8 * max(len(bar.text) for bar in bars)
-    return _svg(title, label_width + length + text_width + 10, 30 + 22 * len(bars), parts)
+    return svg(title, label_width + length + text_width + 10, 30 + 22 * len(bars), parts)
 
 
 def gantt_chart(jobs: Sequence[JobHistory], end_s: float) -> GanttChart:
@@ -81,11 +79,11 @@ def gantt_chart(jobs: Sequence[JobHistory], end_s: float) -> GanttChart:
         for job, lane in zip(shown, lanes, strict=True):
             parts += _job_bar(job, top + lane * lane_height, lane_height, pixels_per_s)
         label = _shorten(node, 18)
-        parts.append(_tag("text", label, node, x=_NODE_LABEL_WIDTH - 6, y=top + 11, text_anchor="end"))
+        parts.append(svg_tag("text", label, node, x=_NODE_LABEL_WIDTH - 6, y=top + 11, text_anchor="end"))
         top += max(14, (max(lanes) + 1) * lane_height) + 6
         jobs_drawn += len(shown)
     axis = _time_axis(end_s, pixels_per_s, top)
-    return GanttChart(_svg("Jobs on nodes over time", _GANTT_WIDTH, top + 20, [*axis, *parts]), jobs_drawn)
+    return GanttChart(svg("Jobs on nodes over time", _GANTT_WIDTH, top + 20, [*axis, *parts]), jobs_drawn)
 
 
 def _assign_lanes(jobs: Sequence[JobHistory]) -> list[int]:
@@ -107,10 +105,10 @@ def _job_bar(job: JobHistory, y: int, height: int, pixels_per_s: float) -> Itera
     x = _NODE_LABEL_WIDTH + (job.started_s or 0.0) * pixels_per_s
     width = job.run_time_s * pixels_per_s
     box = {"x": x, "y": y, "width": max(1.0, width - 1), "height": height - 1}
-    yield _tag("rect", "", _tooltip(job), fill=_colour(job), **box)
+    yield svg_tag("rect", "", _tooltip(job), fill=_colour(job), **box)
     if height > 12 and width > 30:
         name = _shorten(job.name, int((width - 6) / 6))
-        yield _text(name, x + 3, y + 12, fill="white", font_size=10, pointer_events="none")
+        yield svg_text(name, x + 3, y + 12, fill="white", font_size=10, pointer_events="none")
 
 
 def _time_axis(end_s: float, pixels_per_s: float, bottom: int) -> Iterator[str]:
@@ -121,8 +119,8 @@ def _time_axis(end_s: float, pixels_per_s: float, bottom: int) -> Iterator[str]:
     step = next(factor * power for factor in (1, 2, 5, 10) if end / (factor * power) <= 10)
     for tick in range(int(end / step) + 1):
         x = _NODE_LABEL_WIDTH + tick * step * unit_s * pixels_per_s
-        yield _tag("line", x1=x, x2=x, y1=0, y2=bottom, stroke=_GRID_COLOUR)
-        yield _text(f"{tick * step:g} {unit}", x, bottom + 14, "middle")
+        yield svg_tag("line", x1=x, x2=x, y1=0, y2=bottom, stroke=GRID_COLOUR)
+        yield svg_text(f"{tick * step:g} {unit}", x, bottom + 14, "middle")
 
 
 def _time_unit(end_s: float) -> tuple[str, int]:
@@ -140,9 +138,9 @@ def retention_scatter(jobs: Sequence[JobHistory]) -> str:
     for job in jobs[::stride]:
         x = _SCATTER_LEFT + _scatter_offset(job.predicted_retention or 0.0)
         y = _SCATTER_BOTTOM - _scatter_offset(job.observed_retention or 0.0)
-        parts.append(_tag("circle", "", _tooltip(job), cx=x, cy=y, r=3.5, fill=_colour(job), opacity=0.6))
+        parts.append(svg_tag("circle", "", _tooltip(job), cx=x, cy=y, r=3.5, fill=_colour(job), opacity=0.6))
     width = _SCATTER_LEFT + _SCATTER_SIDE + 20
-    return _svg("Predicted against observed retention", width, _SCATTER_BOTTOM + 40, parts)
+    return svg("Predicted against observed retention", width, _SCATTER_BOTTOM + 40, parts)
 
 
 def _scatter_axes() -> Iterator[str]:
@@ -153,12 +151,14 @@ def _scatter_axes() -> Iterator[str]:
     for tick in _RETENTION_TICKS:
         x = left + _scatter_offset(tick)
         y = bottom - _scatter_offset(tick)
-        yield _tag("path", d=f"M{x} {bottom}v-{side}M{left} {y}h{side}", stroke=_GRID_COLOUR)
-        yield _text(f"{tick:g}", x, bottom + 15, "middle")
-        yield _text(f"{tick:g}", left - 5, y + 4, "end")
-    yield _tag("path", d=f"M{left} {bottom}l{side} -{side}", stroke=GREY, stroke_dasharray="4")
-    yield _text("predicted retention", left + side / 2, bottom + 32, "middle")
-    yield _text("observed retention", -bottom + side / 2, 12, "middle", transform="rotate(-90)")
+        yield svg_tag("path", d=f"M{x} {bottom}v-{side}M{left} {y}h{side}", stroke=GRID_COLOUR)
+        yield svg_text(f"{tick:g}", x, bottom + 15, "middle")
+        yield svg_text(f"{tick:g}", left - 5, y + 4, "end")
+    yield svg_tag("path", d=f"M{left} {bottom}l{side} -{side}", stroke=GREY, stroke_dasharray="4")
+    yield svg_text("predicted share of its speed alone", left + side / 2, bottom + 32, "middle")
+    yield svg_text(
+        "observed share of its speed alone", -bottom + side / 2, 12, "middle", transform="rotate(-90)"
+    )
 
 
 def _scatter_offset(retention: float) -> float:
@@ -180,27 +180,3 @@ def _tooltip(job: JobHistory) -> str:
 
 def _shorten(text: str, max_length: int) -> str:
     return text if len(text) <= max_length else text[: max_length - 1] + "…"
-
-
-def _tag(name: str, text: str = "", tooltip: str = "", **attributes: str | float) -> str:
-    """Return an SVG element. An underscore in an attribute's name becomes a hyphen."""
-    opening = name
-    for key, value in attributes.items():
-        shown = f"{value:.1f}" if isinstance(value, float) else str(value)
-        opening += f' {key.replace("_", "-")}="{escape(shown)}"'
-    content = escape(text)
-    if tooltip:
-        content += f"<title>{escape(tooltip)}</title>"
-    return f"<{opening}>{content}</{name}>"
-
-
-def _text(text: str, x: float, y: float, anchor: str = "start", **attributes: str | float) -> str:
-    return _tag("text", text, "", x=x, y=y, text_anchor=anchor, **attributes)
-
-
-def _svg(label: str, width: float, height: float, parts: Iterable[str]) -> str:
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" role="img" aria-label="{escape(label)}" width="{width:.0f}"'
-        f' viewBox="0 0 {width:.0f} {height:.0f}" font-family="sans-serif" font-size="12"'
-        f' fill="{_TEXT_COLOUR}"><rect width="100%" height="100%" fill="white"/>{"".join(parts)}</svg>'
-    )

@@ -1,57 +1,40 @@
-"""Write the report as one HTML page, which has no script and loads nothing."""
+"""Write the report that compares the timelines of policies."""
 
 import heapq
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from html import escape
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rlsched.common.files.disk import write_atomically
 from rlsched.common.formatting import show_duration
 
 from . import charts
+from .markup import collapsible, element, legend, page, table
 from .timeline import JobHistory, Timeline, figures_to_show
 
 _MAX_ROWS = 500
-_HEAD = """<!doctype html>
-<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<style>
-body {font: 15px/1.5 sans-serif; color: #1c2127; background: white; max-width: 990px; margin: 2em auto;
-  padding: 0 1em}
-svg {max-width: 100%; height: auto; vertical-align: top; margin-bottom: 1em}
-h2 {margin-top: 1.6em; border-bottom: 1px solid #dde1e5}
-table {border-collapse: collapse; font-size: 13px; margin-bottom: 1em}
-th, td {text-align: left; padding: 3px 18px 3px 0; border-bottom: 1px solid #dde1e5; overflow-wrap: anywhere}
-summary {cursor: pointer; font-weight: bold; margin: .5em 0}
-</style>"""
-_LEGEND = {charts.BLUE: "finished", charts.ORANGE: "fell below its floor", charts.RED: "did not finish"}
+JOB_COLOURS = {charts.BLUE: "finished", charts.ORANGE: "fell below its floor", charts.RED: "did not finish"}
 
 
 def write_report(path: Path, title: str, caveat: str, timelines: Sequence[Timeline]) -> None:
     """Write the page for one policy's timeline, or for several side by side. `caveat` stands at its top."""
-    parts = [
-        _HEAD,
-        _element("title", title),
-        _element("h1", title),
-        _element("p", caveat),
+    sections = [
         *_figures_section(timelines),
         *_nodes_section(timelines),
         *_accuracy_section(timelines),
         *_waits_section(timelines),
-        "</html>\n",
     ]
-    write_atomically(path, "\n".join(parts).encode(errors="replace"))
+    write_atomically(path, page(title, caveat, sections))
 
 
 def _figures_section(timelines: Sequence[Timeline]) -> Iterator[str]:
     figures = figures_to_show(timelines)
     if len(timelines) == 1:
         row = [figure.text(timelines[0]) for figure in figures]
-        yield _table([figure.label for figure in figures], [row])
+        yield table([figure.label for figure in figures], [row])
         return
-    yield _element("h2", "The policies side by side")
+    yield element("h2", "The policies side by side")
     for figure in figures:
         arrow = "↑" if figure.more_is_better else "↓"
         bars = [
@@ -59,20 +42,19 @@ def _figures_section(timelines: Sequence[Timeline]) -> Iterator[str]:
             for timeline in timelines
         ]
         yield charts.bar_chart(f"{figure.label} {arrow}", bars)
-    yield _element("p", "Each arrow points the way that is better.")
+    yield element("p", "Each arrow points the way that is better.")
 
 
 def _nodes_section(timelines: Sequence[Timeline]) -> Iterator[str]:
-    yield _element("h2", "Jobs on nodes")
-    legend = (f'<span style="color: {colour}">■</span> {meaning}' for colour, meaning in _LEGEND.items())
-    yield f"<p>{' &emsp; '.join(legend)}</p>"
+    yield element("h2", "Jobs on nodes")
+    yield legend(JOB_COLOURS)
     end_s = max(timeline.makespan_s for timeline in timelines)
     for index, timeline in enumerate(timelines):
         content, drawn = charts.gantt_chart(timeline.jobs, end_s)
         ran = sum(job.finished_s is not None for job in timeline.jobs)
         if drawn < ran:
-            content += _element("p", f"The first {drawn:,} of {ran:,} jobs on the busiest nodes.")
-        yield _collapsible(timeline.policy, content, is_open=index < 2)
+            content += element("p", f"The first {drawn:,} of {ran:,} jobs on the busiest nodes.")
+        yield collapsible(timeline.policy, content, is_open=index < 2)
 
 
 def _accuracy_section(timelines: Sequence[Timeline]) -> Iterator[str]:
@@ -86,33 +68,33 @@ def _accuracy_section(timelines: Sequence[Timeline]) -> Iterator[str]:
     if not jobs:
         return
     error = statistics.fmean(errors)
-    yield _element("h2", "Predicted against observed speed")
-    yield _element(
+    yield element("h2", "Predicted against observed speed")
+    yield element(
         "p", f"As a share of each job's speed alone. The mean error of {len(jobs):,} is {error:.3f}."
     )
     yield charts.retention_scatter(jobs)
 
 
 def _waits_section(timelines: Sequence[Timeline]) -> Iterator[str]:
-    yield _element("h2", "Why jobs waited")
+    yield element("h2", "Why jobs waited")
     for index, timeline in enumerate(timelines):
-        yield _collapsible(timeline.policy, _wait_tables(timeline.jobs), is_open=index == 0)
+        yield collapsible(timeline.policy, wait_tables(timeline.jobs), is_open=index == 0)
 
 
-def _wait_tables(jobs: Sequence[JobHistory]) -> str:
+def wait_tables(jobs: Sequence[JobHistory]) -> str:
     """Return a table of the total wait for each reason, and one of the jobs that failed or waited longest."""
     notable = [job for job in jobs if job.waited_s or job.cause]
     if not notable:
-        return _element("p", "No job waited.")
+        return element("p", "No job waited.")
     totals_s: defaultdict[str, float] = defaultdict(float)
     for job in notable:
         for reason, seconds in job.waited_s.items():
             totals_s[reason] += seconds
-    html = _table(["reason", "all jobs together"], _longest_first(totals_s).items())
+    html = table(["reason", "all jobs together"], _longest_first(totals_s).items())
     shown = heapq.nlargest(_MAX_ROWS, notable, key=lambda job: (bool(job.cause), sum(job.waited_s.values())))
     if len(shown) < len(notable):
-        html += _element("p", f"The {len(shown)} longest of {len(notable):,}.")
-    return html + _table(["job", "outcome", "waited"], map(_wait_row, shown))
+        html += element("p", f"The {len(shown)} longest of {len(notable):,}.")
+    return html + table(["job", "outcome", "waited"], map(_wait_row, shown))
 
 
 def _longest_first(waited_s: dict[str, float]) -> dict[str, str]:
@@ -125,21 +107,3 @@ def _wait_row(job: JobHistory) -> list[str]:
     outcome = f"{job.state}: {job.cause}" if job.cause else job.state
     waits = "; ".join(f"{duration}: {reason}" for reason, duration in _longest_first(job.waited_s).items())
     return [job.name, outcome, waits]
-
-
-def _element(tag: str, text: str) -> str:
-    return f"<{tag}>{escape(text)}</{tag}>"
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    body = "".join(_table_row("td", row) for row in rows)
-    return f"<table>{_table_row('th', headings)}{body}</table>"
-
-
-def _table_row(cell_tag: str, cells: Sequence[str]) -> str:
-    return f"<tr>{''.join(_element(cell_tag, cell) for cell in cells)}</tr>"
-
-
-def _collapsible(summary: str, html: str, *, is_open: bool) -> str:
-    opening = "<details open>" if is_open else "<details>"
-    return f"{opening}{_element('summary', summary)}{html}</details>"

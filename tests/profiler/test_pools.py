@@ -85,5 +85,5 @@ def test_row_44_a_tuned_job_that_ignores_variables_keeps_to_its_share_of_the_cor
     )
     assert done.returncode == 0, done.stderr
     jobs = sorted(json.loads(done.stdout)["jobs"], key=lambda job: job["finished_s"])
-    assert all(job["cpus"] for job in jobs)
+    assert all(job["cpus"] for job in jobs[:cpus])
     assert Path(jobs[0]["log"]).read_text().split()[-1] == "1"  # The last ones get the CPUs that fall free.

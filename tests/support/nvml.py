@@ -1,9 +1,11 @@
 """A stand-in for NVIDIA's driver. Each process with a given tag holds 1 GiB on its first GPU."""
 
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
 import pynvml
+import pytest
 
 from .processes import ROOT, tagged
 
@@ -79,3 +81,21 @@ def install_in_children(monkeypatch, folder, tag):
     lines.append(f"install_gpu(pytest.MonkeyPatch(), {tag!r})")
     (folder / "sitecustomize.py").write_text("\n".join(lines))
     monkeypatch.setenv("PYTHONPATH", f"{folder}:{ROOT}")
+
+
+def install_shared(folder, count):
+    """Show so many GPUs, on which `gpu_job.py` holds memory. One job makes a GPU's utilisation 100%."""
+
+    def processes(index):
+        names = (each.name.partition("-") for each in Path(folder, str(index)).iterdir())
+        return [SimpleNamespace(pid=int(pid), usedGpuMemory=int(float(gib) * 2**30)) for pid, _, gib in names]
+
+    def memory(index, *_):
+        used = sum(process.usedGpuMemory for process in processes(index))
+        return SimpleNamespace(free=max(0, 16 * 2**30 - used), used=used)
+
+    install_gpu(pytest.MonkeyPatch(), "nothing has this tag", cards=[FakeCard()] * count)
+    pynvml.nvmlDeviceGetComputeRunningProcesses = processes
+    pynvml.nvmlDeviceGetMemoryInfo = memory
+    pynvml.nvmlDeviceGetUtilizationRates = lambda index: SimpleNamespace(gpu=100 * bool(processes(index)))
+    pynvml.nvmlDeviceGetProcessUtilization = lambda *_: []

@@ -12,7 +12,8 @@ def start(shares, count):
     for _ in range(count):
         moves = []
         sampler = SimpleNamespace(job=SimpleNamespace(set_affinity=moves.append))
-        running.append(SimpleNamespace(cpus=shares.pick(running), sampler=sampler, moves=moves))
+        group = SimpleNamespace(starts_confined=False)
+        running.append(SimpleNamespace(cpus=shares.pick(running), group=group, sampler=sampler, moves=moves))
     return running
 
 

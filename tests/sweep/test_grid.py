@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from rlsched.profiler import InputError
 from rlsched.sweep.grid import expand_grid
-from rlsched.sweep.groups import assign_groups
+from rlsched.sweep.grouping import Grouping
+from rlsched.sweep.params import labels_of
 from rlsched.sweep.specs import read_sweep
+from rlsched.sweep.workstation import Workstation
 from tests.support.processes import rlsched
 
 # It prints as CleanRL does. The first run of one point fails.
@@ -103,10 +105,15 @@ def test_seeds_share_a_profile_and_a_wider_grid_keeps_the_earlier_jobs():
 
     narrow = sweep_of("lr=1", "seed=1,2")
     wide = sweep_of("seed=1..3", "lr=2,1")
-    assert [spec.label for spec in narrow.specs] == ["seed=1", "seed=2"]
+    assert labels_of([spec.params for spec in narrow.specs]) == ["seed=1", "seed=2"]
     assert {spec.key for spec in narrow.specs} < {spec.key for spec in wide.specs}
     names = [
-        {group.name for group in assign_groups(each, None, tune=False, jobs_to_run=1, cpus=2)}
+        {
+            group.name
+            for group in Grouping(Workstation.detect(), None, tune=False).assign(
+                each, [None] * len(each.specs)
+            )
+        }
         for each in (narrow, wide)
     ]
     assert (len(names[0]), len(names[1]), names[0] < names[1]) == (1, 2, True)

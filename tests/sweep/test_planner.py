@@ -1,38 +1,25 @@
 """Which of a sweep's jobs start, on a machine that the tests describe. No process runs."""
 
-from pathlib import Path
-
 import pytest
 
-from rlsched.common.objects.values import GPU, Gpus, Node, Pod
+from rlsched.common.objects.values import GPU, Node
 from rlsched.predictor.sharing.fallback import FallbackPredictor, PriorPredictor
 from rlsched.predictor.sharing.profile_summary import ProfileSummary
-from rlsched.profiler.jobs.job import Command
-from rlsched.sweep.groups import SeedGroup
-from rlsched.sweep.job import SweepJob
+from rlsched.sweep.gpus import GpuSharing
+from rlsched.sweep.groups import Family
 from rlsched.sweep.memory import MemoryWatch
 from rlsched.sweep.planner import Planner
-from rlsched.sweep.specs import JobSpec
 from rlsched.sweep.workstation import Workstation
-
-GIB = 2**30
+from tests.support.sweeps import GIB, idle_gpus
+from tests.support.sweeps import planned_job as job
 
 
 def planner_for(cpus, gpus=0):
-    allocatable = {"cpu": 1000 * cpus, "memory": 8 * GIB, "pods": 100, GPU: 4 * gpus}
-    cards = Gpus(GPU, gpus, 4, 16 * GIB, "v100", False) if gpus else None
-    workstation = Workstation(Node("here", cpus, allocatable, gpus=cards), list(range(gpus)), 100)
-    return Planner(workstation, FallbackPredictor(PriorPredictor()), MemoryWatch(None))
-
-
-def job(name, requests=None, cores=None, peak_gib=0, **fields):
-    """With `cores`, its use has been measured."""
-    group = SeedGroup(name)
-    if cores is not None:
-        group.summary = ProfileSummary.of_use(cores)._replace(peak_memory_bytes=peak_gib * GIB)
-        group.is_profile_stable = group.has_step_rate = True
-    spec = JobSpec(Pod("default", name, requests=requests or {}, **fields), Command(name, ("true",), None))
-    return SweepJob(name=name, spec=spec, group=group, log_path=Path(name))
+    node = Node("here", cpus, {"cpu": 1000 * cpus, "memory": 8 * GIB, "pods": 100})
+    workstation = Workstation(node, idle_gpus(gpus), 100)
+    return Planner(
+        workstation, FallbackPredictor(PriorPredictor()), MemoryWatch(None), GpuSharing(workstation.gpus)
+    )
 
 
 def started(planner, *jobs, alive=()):
@@ -76,12 +63,6 @@ def test_two_shares_of_one_gpu_do_not_pass_for_two_gpus():
     assert started(planner_for(4, gpus=2), job("both", {GPU: 2})) == ["both"]
 
 
-def test_only_jobs_of_known_size_share_a_gpu():
-    assert started(planner_for(4, gpus=1), *(job(name, {GPU: 1}) for name in "ab")) == ["a"]
-    sized = [job(name, {GPU: 1}, cores=1, gpu_memory_bytes=GIB) for name in "ab"]
-    assert started(planner_for(4, gpus=1), *sized) == ["a", "b"]
-
-
 def test_a_paused_job_that_waits_in_the_queue_still_counts_as_idle():
     paused = job("paused", cores=2)
     paused.group.summary = paused.group.summary._replace(pool=2)
@@ -112,3 +93,26 @@ def test_49_a_light_profile_from_an_earlier_sweep_is_not_believed_at_first():
     for each in jobs:
         each.group.is_profile_doubted = True
     assert len(started(planner_for(2), *jobs)) == 2
+
+
+def test_unprofiled_seeds_fill_the_cores_at_once_only_if_their_threads_are_known():
+    jobs = [job(f"j{index}") for index in range(9)]
+    for each in jobs:
+        each.group = jobs[0].group
+    assert len(started(planner_for(4), *jobs)) == 2
+    jobs[0].group.threads = 1
+    assert len(started(planner_for(4), *jobs)) == 4
+
+
+def test_a_light_point_of_a_grid_is_a_guess_for_a_few_others_and_one_that_belies_it_is_paused():
+    family = Family(ProfileSummary.of_use(0.1))
+    jobs = [job(f"j{index}") for index in range(14)]
+    for each in jobs:
+        each.group.family = family
+    planner = planner_for(2)
+    assert len(started(planner, *jobs)) == 4
+    for each in jobs[:4]:
+        each.may_be_paused = each.group.is_profile_stable = True
+        each.group.summary = ProfileSummary.of_use(2.0)
+    planner.sync(jobs[:4])
+    assert planner.find_job_to_pause() is jobs[3]

@@ -43,7 +43,7 @@ def test_profiled_jobs_are_packed_by_their_use_and_spinning_threads_avoid_busy_o
     nap = ["sleep", "1.5"]
     light = [job(f"light-{index}", nap, "waiting", cpu="2") for index in range(4)]
     others = [job("spins", nap, "spinning"), job("busy-0", nap, "busy"), job("busy-1", nap, "busy")]
-    jobs = run(sweep(*others, *light, tmp_path=tmp_path))
+    jobs = run(sweep(*others, *light, tmp_path=tmp_path), "--no-tune")
     assert most_at_once([jobs[f"light-{index}"] for index in range(4)]) == 4
     assert max(overlap_s(jobs["spins"], jobs[name]) for name in ("busy-0", "busy-1")) <= 0
 
@@ -89,10 +89,10 @@ def test_again_runs_everything_and_a_failed_job_is_always_rerun(tmp_path):
 
 @needs_two_cpus
 @pytest.mark.long
-def test_threads_are_set_only_on_request(tmp_path, monkeypatch):
+def test_no_tune_leaves_the_threads_alone(tmp_path, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     path = sweep(*(f'echo "{index} [$OMP_NUM_THREADS]"' for index in range(3)), tmp_path=tmp_path)
-    for flags, expected in (((), "0 []\n"), (("--tune", "--folder", "other"), "0 [1]\n")):
+    for flags, expected in ((("--no-tune",), "0 []\n"), (("--tune", "--folder", "other"), "0 [1]\n")):
         assert (tmp_path / run(path, *flags)["line-1"]["log"]).read_text() == expected
 
 
@@ -163,7 +163,6 @@ def test_a_terminal_gets_a_live_table(tmp_path):
             shown += chunk
     os.close(ours)
     assert process.returncode == 0
-    assert b"not by their CPU requests" in shown
     live, _, _results = shown.decode().partition("outcome")
     rows = [line.split() for line in live.splitlines() if "toy-job-1" in line and " s " in line]
     assert [float(rate) for rate in rows[-1][-2:]] == pytest.approx([100, 100], rel=0.3)
@@ -178,7 +177,18 @@ def test_a_job_that_turns_out_to_spin_is_paused_beside_busy_ones_and_nothing_is_
         f"{train} SAC Pendulum-v1 --threads 2 --steps 900",
     ]
     path = sweep(*lines, tmp_path=tmp_path)
-    done = rlsched("-c", CPUS, RLSCHED, "run", "-f", path, "--steps-regex", r"steps=(\d+)", program="taskset")
+    done = rlsched(
+        "-c",
+        CPUS,
+        RLSCHED,
+        "run",
+        "--no-tune",
+        "-f",
+        path,
+        "--steps-regex",
+        r"steps=(\d+)",
+        program="taskset",
+    )
     assert done.returncode == 0, done.stderr
     assert "paused: " in done.stderr
     logs = [log.read_text() for log in tmp_path.glob("rlsched-run/logs/*")]

@@ -216,7 +216,7 @@ def status(folder: SweepFolder = _DEFAULT_FOLDER, as_json: AsJson = False) -> No
 
     found = read_status(folder)
     if as_json:
-        print_json(found.model_dump(exclude={"version"}))
+        print_json(found.model_dump(exclude={"version", "allocation"}))
         return
     print_results(found.jobs)
     if not found.running:

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 
 from rlsched.common.formatting import show_duration
 from rlsched.sweep.dry_run import Forecast
-from rlsched.sweep.results import JobResult, Table, ranked_settings, table_of_jobs, table_of_settings
+from rlsched.sweep.results import (
+    JobResult,
+    Table,
+    ranked_settings,
+    reward_note,
+    table_of_jobs,
+    table_of_settings,
+)
 
 from .terminal import print_json, print_line, print_table
 
@@ -19,6 +26,8 @@ def print_results(jobs: Sequence[JobResult]) -> None:
     settings = ranked_settings(jobs)
     if len(jobs) > 1 and any(setting.figures("reward") for setting in settings):
         _print_rows(table_of_settings(settings))
+    if note := reward_note(jobs):
+        print_line(note)
 
 
 def print_forecast(forecast: Forecast, as_json: bool) -> None:

@@ -22,6 +22,7 @@ from .folder import Folder
 from .results import JobResult
 from .specs import JobSpec, Sweep
 from .status import Status, read_status
+from .workstation import allocation_digest
 
 _POLL_S = 0.2
 
@@ -35,6 +36,7 @@ class _AddedJob(BaseModel):
     key: str
     origin: Literal["line", "command"]
     params: dict[str, str]
+    line: str
     family: str
     unseeded_name: str
     unseeded_argv: tuple[str, ...]
@@ -49,6 +51,7 @@ class _AddedJob(BaseModel):
             key=spec.key,
             origin=spec.origin,
             params=dict(spec.params),
+            line=spec.line,
             family=spec.family,
             unseeded_name=spec.unseeded.name if spec.unseeded else "",
             unseeded_argv=spec.unseeded.argv if spec.unseeded else (),
@@ -75,6 +78,7 @@ class _Addition(BaseModel):
                 first_key=job.key,
                 origin=job.origin,
                 params=job.params,
+                line=job.line,
                 family=job.family,
                 unseeded=unseeded if unseeded.argv else None,
             )
@@ -90,6 +94,10 @@ def hand_over(sweep: Sweep, folder: Folder) -> bool:
     refusal = f"{folder.path}: another `rlsched run` is using it"
     if {spec.key for spec in sweep.specs} <= {job.key for job in status.jobs}:
         raise InputError(f"{refusal}, and has these jobs already: `rlsched status` shows them")
+    if status.allocation != allocation_digest():
+        raise InputError(
+            f"{refusal}, on another machine or with other CPUs or GPUs: give this one a --folder"
+        )
     if any(spec.origin == "pod" for spec in sweep.specs):
         raise InputError(f"{refusal}, and only commands can be added to it: give this one a --folder")
     addition = _Addition(

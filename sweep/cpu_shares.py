@@ -4,14 +4,21 @@ JAX and TensorFlow start a thread for each CPU that they may run on, whatever OM
 seeds must get the same pool, so they are either all confined from their start, or all once their pool exists.
 """
 
+import random
 from collections import Counter
 from collections.abc import Sequence
 
+import psutil
+
 from rlsched.profiler.system.libraries import IGNORE_THREAD_VARIABLES
 from rlsched.profiler.system.machine import usable_cpus
-from rlsched.profiler.system.topology import group_by_core
+from rlsched.profiler.system.topology import group_by_core, online_cpus
 
 from .job import SweepJob
+
+_CROWDED_SHARE = 0.3  # of its time, for which a job queues
+_FULL_SHARE = 0.8  # of its CPUs, which it gets if only its own threads are in the queue
+_IDLE_PERCENT = 40
 
 
 class CpuShares:
@@ -35,6 +42,23 @@ class CpuShares:
         if IGNORE_THREAD_VARIABLES & sampler.runtimes and "torch" not in sampler.runtimes:
             job.cpus = self.pick(running)
             sampler.job.set_affinity(job.cpus)
+
+    def move_if_crowded(self, job: SweepJob) -> None:
+        """Move a confined job that queues for its CPUs to idle ones, since other programs confine theirs too.
+
+        It moves only half the time, or two sweeps' jobs would follow each other for ever.
+        """
+        if not job.cpus or job.sampler is None or not job.sampler.samples:
+            return
+        usage = job.sampler.samples[-1].usage
+        busy_percent = dict(zip(online_cpus(), psutil.cpu_percent(percpu=True), strict=False))
+        if usage.wait_s < _CROWDED_SHARE * usage.duration_s or random.random() < 0.5:
+            return
+        idle = [cpu for core in self._cores for cpu in core if busy_percent.get(cpu, 100) < _IDLE_PERCENT]
+        idle = [cpu for cpu in idle if cpu not in job.cpus]
+        if len(idle) >= len(job.cpus) and usage.cores < _FULL_SHARE * len(job.cpus):
+            job.cpus = sorted(random.sample(idle, len(job.cpus)))
+            job.sampler.job.set_affinity(job.cpus)
 
     def pick(self, running: Sequence[SweepJob], count: int | None = None) -> list[int]:
         """Return the CPUs for one more job beside these: so many, or else the present share."""

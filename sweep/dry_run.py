@@ -10,6 +10,7 @@ from rlsched.predictor.sharing.fallback import FallbackPredictor
 
 from .folder import Folder
 from .gpus import GpuSharing
+from .groups import Family
 from .job import SweepJob
 from .memory import MemoryWatch
 from .observer import SweepObserver
@@ -39,10 +40,10 @@ def forecast(sweep: Sweep, options: RunOptions) -> Forecast:
     other_work = OtherWork(workstation.node.cpus)
     jobs = Roster(workstation, Folder(options.folder), tune=options.tune, again=options.again).add(sweep)
     queue = [job for job in jobs if job.state == "waiting"]
-    for job in queue:
+    for job in jobs:
+        job.group.family.summary = job.group.summary or job.group.family.summary
         job.group.is_profile_doubted = False
         job.group.has_succeeded = True
-        job.group.family.summary = job.group.summary or job.group.family.summary
 
     predictor = ModelPredictor(options.model)
     memory = MemoryWatch(workstation.most_memory_bytes)
@@ -60,14 +61,20 @@ def forecast(sweep: Sweep, options: RunOptions) -> Forecast:
     reasons = Counter(job.wait_reason for job in waiting).most_common(1)
     unprofiled = sum(job.group.expected is None for job in queue)
     return Forecast(
-        jobs, len(first), reasons[0][0] if reasons else None, unprofiled, _makespan_s(planner, first, waiting)
+        jobs,
+        len(first),
+        reasons[0][0] if reasons else None,
+        unprofiled,
+        _makespan_s(planner, jobs, first, waiting),
     )
 
 
-def _makespan_s(planner: Planner, running: Sequence[SweepJob], waiting: list[SweepJob]) -> float | None:
+def _makespan_s(
+    planner: Planner, jobs: Sequence[SweepJob], running: Sequence[SweepJob], waiting: list[SweepJob]
+) -> float | None:
     """Play the sweep through. Return None unless each job, or another point of its grid, has been timed."""
-    timed_s: dict[object, list[float]] = {}
-    for job in (*running, *waiting):
+    timed_s: dict[Family, list[float]] = {}
+    for job in jobs:
         if job.group.solo_duration_s is not None:
             timed_s.setdefault(job.group.family, []).append(job.group.solo_duration_s)
     usual_s = {family: statistics.fmean(own) for family, own in timed_s.items()}

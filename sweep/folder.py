@@ -41,6 +41,8 @@ class Record(Schema):
     steps: Amount | None = None
     steps_per_s: Amount | None = None
     reward: float | None = None
+    reward_name: str | None = None
+    has_diverged: bool | None = None
     curve: tuple[tuple[float, float], ...] | None = None  # steps and reward
     threads: int | None = None  # its share of the cores, if it was tuned
 

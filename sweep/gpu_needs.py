@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlsched.common.objects.values import is_gpu
@@ -10,7 +11,8 @@ from rlsched.profiler.measuring.passive import is_settled
 from .groups import SeedGroup
 from .job import SweepJob
 
-_NAMES_A_GPU = re.compile(r"CUDA_VISIBLE_DEVICES=|cuda:[1-9]")
+_SETS_VISIBLE_GPUS = re.compile(r"CUDA_VISIBLE_DEVICES=['\"]?([\d,]*)")
+_NAMES_A_GPU = re.compile(r"cuda:([1-9]\d?)")
 _GPU_PARAMETER = re.compile(r"(?:^|[-_.])(?:gpu|cuda|device)(?:[-_]?id)?s?$", re.IGNORECASE)
 _LAUNCHER = re.compile(
     r"\b(?:torchrun|deepspeed|mpirun|mpiexec|accelerate launch|torch\.distributed\.\w+)\b"
@@ -34,17 +36,21 @@ def requested_gpus(job: SweepJob) -> int:
     return sum(amount for name, amount in job.spec.pod.requests.items() if is_gpu(name))
 
 
-def chooses_its_gpus(job: SweepJob) -> bool:
-    """Return whether the user has placed the job on a GPU, so that it must see them all as they are."""
+def chosen_gpus(job: SweepJob, indexes: Sequence[int]) -> list[int] | None:
+    """Return those of these GPUs that the user has placed a job on, or None if that is left to the sweep."""
     if requested_gpus(job):
-        return False
-    spec = job.spec
-    if job.must_see_all_gpus or "CUDA_VISIBLE_DEVICES" in spec.command.env:
-        return True
-    is_in_params = any(
-        _GPU_PARAMETER.search(name) and re.search(r"\d", value) for name, value in spec.params.items()
-    )
-    return is_in_params or bool(_NAMES_A_GPU.search(" ".join(spec.command.argv)))
+        return None
+    command = job.spec.command
+    line = " ".join(command.argv)
+    setting = _SETS_VISIBLE_GPUS.search(line)
+    visible = setting[1] if setting else command.env.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        return [index for index in indexes if str(index) in visible.split(",")]
+    values = [value for name, value in job.params.items() if _GPU_PARAMETER.search(name)]
+    places = set(re.findall(r"\d+", " ".join(values))) | set(_NAMES_A_GPU.findall(line))
+    if places or job.must_see_all_gpus:
+        return [index for place, index in enumerate(indexes) if str(place) in places]
+    return None
 
 
 def is_launcher(job: SweepJob) -> bool:

@@ -16,7 +16,7 @@ from rlsched.profiler.system.gpu import (
 )
 
 from .gpu_limit import GpuLimit
-from .gpu_needs import GpuNeeds, chooses_its_gpus, is_launcher, is_warm, requested_gpus, stated_bytes
+from .gpu_needs import GpuNeeds, chosen_gpus, is_launcher, is_warm, requested_gpus, stated_bytes
 from .job import SweepJob
 
 _INTERVAL = Interval(1.0, longest_s=10.0, budget_cores=0.02)
@@ -63,12 +63,14 @@ class GpuSharing:
             return ""
         others = list(alive)
         for job in jobs:
-            if chooses_its_gpus(job):
-                continue
-            tenants = {index: self._tenants(index, others) for index in self._devices}
-            reasons = {index: self._why_not(job, index, tenants[index], others) for index in self._devices}
+            chosen = chosen_gpus(job, list(self._devices))
+            if chosen == [] and job.needs_own_gpu and any(other.holds_gpu for other in others):
+                return _IS_TAKEN
+            indexes = self._worth_trying(job) if chosen is None else chosen
+            tenants = {index: self._tenants(index, others) for index in indexes}
+            reasons = {index: self._why_not(job, index, tenants[index], others) for index in indexes}
             free = [index for index, reason in reasons.items() if not reason]
-            count = requested_gpus(job) or (len(self._devices) if is_launcher(job) else 1)
+            count = self._count_for(job) if chosen is None else len(chosen)
             if len(free) < count:
                 return min(filter(None, reasons.values()), key=GPU_REASONS.index)
             load = {index: (len(tenants[index]), *self._load(index, others)) for index in free}
@@ -81,7 +83,7 @@ class GpuSharing:
         variables = {}
         if self._devices and job.gpu_reserved_share is None:
             variables[JAX_PREALLOCATE] = "false"
-        if job.gpu_indexes:
+        if job.gpu_indexes and chosen_gpus(job, list(self._devices)) is None:
             # NVML numbers GPUs by their place on the bus, and CUDA does so only if told.
             variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, job.gpu_indexes))
@@ -116,11 +118,24 @@ class GpuSharing:
 
     def note_start(self, job: SweepJob, alive: Collection[SweepJob]) -> None:
         """Mark a job that starts, and those that it joins, as having shared a GPU."""
-        job.has_shared_gpu = False
+        job.has_shared_gpu = any(map(self._is_used_by_others, job.gpu_indexes))
         for other in alive:
             is_placed = job.gpu_indexes and other.gpu_indexes
             if self._devices and (not is_placed or set(job.gpu_indexes) & set(other.gpu_indexes)):
                 job.has_shared_gpu = other.has_shared_gpu = True
+
+    def _count_for(self, job: SweepJob) -> int:
+        return requested_gpus(job) or (len(self._devices) if is_launcher(job) else 1)
+
+    def _worth_trying(self, job: SweepJob) -> list[int]:
+        """Return the GPUs for a job. Unless its size is sure, none that others have mostly filled."""
+        is_size_sure = not job.needs_own_gpu and self._needs.size_bytes(job, 0) is not None
+        room = {index: _total_bytes(gpu) - self._others_bytes[index] for index, gpu in self._devices.items()}
+        least_bytes = sorted(room.values())[-self._count_for(job)] * (0.9 if job.needs_own_gpu else 0.4)
+        return [index for index in room if is_size_sure or room[index] >= least_bytes]
+
+    def _is_used_by_others(self, index: int) -> bool:
+        return self._others_bytes[index] > 0.1 * _total_bytes(self._devices[index])
 
     def _tenants(self, index: int, jobs: Collection[SweepJob]) -> list[SweepJob]:
         """Return the jobs that use a GPU, or were given it and may do so."""
@@ -133,8 +148,11 @@ class GpuSharing:
 
     def _load(self, index: int, jobs: Collection[SweepJob]) -> tuple[bool, int, int]:
         device = self._devices[index]
-        is_used_by_others = self._others_bytes[index] > 0.1 * _total_bytes(device)
-        return is_used_by_others, sum(index in job.gpu_indexes for job in jobs), -device.free_bytes
+        return (
+            self._is_used_by_others(index),
+            sum(index in job.gpu_indexes for job in jobs),
+            -device.free_bytes,
+        )
 
     def _why_not(self, job: SweepJob, index: int, tenants: list[SweepJob], alive: list[SweepJob]) -> str:
         """Return why a job may not join these tenants of a GPU, or "" if it may."""

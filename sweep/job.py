@@ -1,5 +1,6 @@
 """Hold the state of one job of a sweep, as it waits, runs and ends."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ from rlsched.scheduler.report.timeline import JobHistory
 from .background import Background
 from .command_file import script_name
 from .groups import SeedGroup
+from .params import without_secrets
 from .specs import JobSpec
 
 _STALLED_AFTER_S = 30
@@ -26,6 +28,7 @@ class SweepJob(JobHistory):
     spec: JobSpec
     group: SeedGroup
     log_path: Path
+    params: Mapping[str, str] = field(default_factory=dict)  # its grid's, and how its command differs
 
     # What the planner decided.
     wait_reason: str = ""
@@ -55,6 +58,8 @@ class SweepJob(JobHistory):
     steps: float | None = None
     steps_per_s: float | None = None  # since its warm-up, or for a short job since its first report
     reward: float | None = None
+    reward_name: str | None = None  # unless it is a known framework's
+    has_diverged: bool = False  # its reward turned to NaN
     curve: list[CurvePoint] = field(default_factory=list)  # set once it has ended
     training_s: float = 0.0  # how long it has run, unpaused, since it first reported steps
     predicted_work_s: float = 0.0  # that time, weighted by `current_retention`
@@ -65,6 +70,12 @@ class SweepJob(JobHistory):
         return script_name(
             " ".join(self.spec.command.argv), default=self.spec.owner or self.spec.command.argv[0]
         )
+
+    @cached_property
+    def shown_command(self) -> str:
+        """Its command as a shell would take it, less any secret."""
+        argv = self.spec.command.argv
+        return without_secrets(argv[-1] if self.spec.origin == "line" else shlex.join(argv))
 
     @property
     def is_stalled(self) -> bool:
@@ -128,8 +139,10 @@ class SweepJob(JobHistory):
         is_too_short = self.steps_per_s is None and not sampler.job.counter.unit_changes
         if is_too_short and first and last and last.at_s > first.at_s:
             self.steps_per_s = (last.steps - first.steps) / (last.at_s - first.at_s)
-        rewards = sampler.job.rewards
-        self.reward = rewards.reward if rewards else None
+        if rewards := sampler.job.rewards:
+            self.reward = rewards.reward
+            self.reward_name = rewards.name
+            self.has_diverged = rewards.has_diverged
 
     def wait_again(self) -> None:
         """Forget an attempt that has ended, so that the job starts afresh."""
@@ -141,6 +154,8 @@ class SweepJob(JobHistory):
         self.cores_beyond_profile = None
         self.gpu_indexes = []
         self.holds_gpu = False
+        self.reward = None
+        self.has_diverged = False
         self.cpus = []
         self.last_lines = []
         self.training_s = 0.0

@@ -12,7 +12,15 @@ from rlsched.scheduler.report.timeline import Timeline
 
 from .job import SweepJob
 from .params import labels_of
-from .results import JobResult, Setting, count_states, ranked_settings, table_of_jobs, table_of_settings
+from .results import (
+    JobResult,
+    Setting,
+    count_states,
+    ranked_settings,
+    reward_note,
+    table_of_jobs,
+    table_of_settings,
+)
 from .reward_chart import COLOURS, MAX_CURVES, OTHER_COLOUR, MeanCurve, mean_curve, reward_chart
 
 _MAX_TASKS = 30
@@ -40,7 +48,7 @@ def _rewards_section(jobs: Sequence[SweepJob], results: Sequence[JobResult]) -> 
     yield element(
         "p",
         "Each line is the mean of a setting's seeds that succeeded, and its band reaches one standard"
-        " deviation to each side. The best final reward comes first.",
+        " deviation to each side. The best final reward comes first. " + reward_note(results),
     )
     settings = ranked_settings(results)
     with_own_names = [Setting({"job": result.name}, [result]) for result in results if not result.params]
@@ -54,7 +62,8 @@ def _rewards_section(jobs: Sequence[SweepJob], results: Sequence[JobResult]) -> 
         if task and len(by_task) > 1:
             yield element("h3", task)
         if curves := _curves_of(own, jobs):
-            yield reward_chart(curves)
+            has_steps = any(job.steps for setting in own for job in setting.jobs)
+            yield reward_chart(curves, "steps" if has_steps else "rewards reported")
             yield _legend_of(curves)
         yield _folded_table(*table_of_settings(own))
     if len(by_task) > _MAX_TASKS:

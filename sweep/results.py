@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import shlex
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel
 
 from rlsched.common.formatting import rounded, show_duration, show_rate
+from rlsched.profiler.logs.log import as_number
 from rlsched.scheduler.report.timeline import JobState
 
 from .job import SweepJob
@@ -53,6 +53,8 @@ class JobResult(BaseModel):
     predicted_retention: float | None
     observed_retention: float | None
     reward: float | None
+    reward_name: str | None = None
+    has_diverged: bool = False
     env: dict[str, str]
     cpus: list[int] | None
     gpus: list[int] | None = None
@@ -67,8 +69,8 @@ class JobResult(BaseModel):
             namespace=spec.pod.namespace,
             pod=spec.pod.name,
             name=job.name,
-            command=spec.command.argv[-1] if spec.origin == "line" else shlex.join(spec.command.argv),
-            params=dict(spec.params),
+            command=job.shown_command,
+            params=dict(job.params),
             state=job.state,
             exit_code=job.exit_code,
             cause=job.cause,
@@ -81,6 +83,8 @@ class JobResult(BaseModel):
             predicted_retention=_rounded(job.predicted_retention),
             observed_retention=_rounded(job.observed_retention),
             reward=job.reward,
+            reward_name=job.reward_name,
+            has_diverged=job.has_diverged,
             env={} if job.state == "skipped" else dict(job.group.tuned_env),
             cpus=job.cpus or None,
             gpus=job.gpu_indexes if job.attempts and job.gpu_indexes else None,
@@ -110,14 +114,28 @@ class Setting(NamedTuple):
     @property
     def task(self) -> str:
         """Its environment, if that is a parameter. Rewards can be compared only within one."""
-        return " ".join(
-            value for name, value in self.params.items() if _TASK.search(name) or _GYM_ID.search(value)
-        )
+        return " ".join(value for name, value in self.params.items() if _is_task(name, value))
+
+    @property
+    def diverged(self) -> int:
+        """The number of its seeds whose reward turned to NaN."""
+        return sum(job.has_diverged for job in self.jobs)
 
     def figures(self, field: str) -> list[float]:
         """Return a field of each job that succeeded and has it."""
         values = (getattr(job, field) for job in self.jobs if job.has_succeeded)
         return [value for value in values if value is not None]
+
+
+def _is_task(name: str, value: str) -> bool:
+    is_a_count = as_number(value) is not None and not name.endswith("id")  # as in num_steps_per_env=24
+    return bool(_GYM_ID.search(value) or (_TASK.search(name) and not is_a_count))
+
+
+def reward_note(jobs: Sequence[JobResult]) -> str:
+    """Return a sentence that says which of the jobs' figures was taken for the reward, if one was guessed."""
+    names = sorted({f"`{job.reward_name}`" for job in jobs if job.reward_name})
+    return f"The reward is what the jobs call {' or '.join(names[:5])}." if names else ""
 
 
 def ranked_settings(jobs: Sequence[JobResult]) -> list[Setting]:
@@ -128,9 +146,9 @@ def ranked_settings(jobs: Sequence[JobResult]) -> list[Setting]:
             by_params[tuple(item for item in job.params.items() if not is_seed(item[0]))].append(job)
     settings = [Setting(dict(params), own) for params, own in by_params.items()]
 
-    def rank(setting: Setting) -> tuple[str, bool, float]:
+    def rank(setting: Setting) -> tuple[str, bool, bool, float]:
         rewards = setting.figures("reward")
-        return setting.task, not rewards, -statistics.mean(rewards or [0])
+        return setting.task, not rewards, setting.diverged > 0, -statistics.mean(rewards or [0])
 
     return sorted(settings, key=rank)
 
@@ -151,7 +169,7 @@ def table_of_jobs(jobs: Sequence[JobResult]) -> Table:
             "" if job.duration_s is None else show_duration(job.duration_s),
             "" if job.steps is None else f"{job.steps:,.0f}",
             "" if job.steps_per_s is None else show_rate(job.steps_per_s),
-            "" if job.reward is None else f"{job.reward:.4g}",
+            "diverged" if job.has_diverged else "" if job.reward is None else f"{job.reward:.4g}",
         ]
         for job in jobs
     ]
@@ -167,7 +185,8 @@ def table_of_settings(settings: Sequence[Setting]) -> Table:
         durations_s = setting.figures("duration_s")
         row = [
             *(setting.params.get(name, "") for name in names),
-            f"{sum(job.has_succeeded for job in setting.jobs)} of {len(setting.jobs)}",
+            f"{sum(job.has_succeeded for job in setting.jobs)} of {len(setting.jobs)}"
+            + (f", {setting.diverged} diverged" if setting.diverged else ""),
             f"{statistics.mean(rewards):.4g}" if rewards else "",
             f"{rounded(statistics.stdev(rewards), 2):g}" if len(rewards) > 1 else "",
             show_duration(statistics.fmean(durations_s)) if durations_s else "",

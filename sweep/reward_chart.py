@@ -65,7 +65,7 @@ class _Axis(NamedTuple):
         return [index * step for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 
-def reward_chart(curves: Sequence[MeanCurve]) -> str:
+def reward_chart(curves: Sequence[MeanCurve], unit: str) -> str:
     """Draw the first few curves in colour and with their spread, in front of the others.
 
     The axis ends not far below those few, so that one setting that diverged does not flatten them.
@@ -78,7 +78,7 @@ def reward_chart(curves: Sequence[MeanCurve]) -> str:
     rewards = _Axis(low - margin, high + margin, _BOTTOM, _TOP)
     steps = _Axis(0.0, 1.01 * max(1.0, *(curve.steps[-1] for curve in curves[:MAX_CURVES])), _LEFT, _RIGHT)
 
-    parts = list(_grid(steps, rewards))
+    parts = list(_grid(steps, rewards, unit))
     for curve in curves[len(COLOURS) : MAX_CURVES]:
         parts.append(_line(curve, OTHER_COLOUR, 1.0, steps, rewards))
     in_colour = list(zip(best, COLOURS, strict=False))[::-1]
@@ -102,7 +102,7 @@ def _pixels(xs: NDArray[np.float64], ys: NDArray[np.float64], steps: _Axis, rewa
     return " ".join(f"{steps.pixel(x):.1f},{rewards.pixel(y):.1f}" for x, y in zip(xs, ys, strict=True))
 
 
-def _grid(steps: _Axis, rewards: _Axis) -> Iterator[str]:
+def _grid(steps: _Axis, rewards: _Axis, unit: str) -> Iterator[str]:
     for tick in steps.ticks():
         x = steps.pixel(tick)
         yield svg_tag("line", x1=x, x2=x, y1=_TOP, y2=_BOTTOM, stroke=GRID_COLOUR)
@@ -111,5 +111,5 @@ def _grid(steps: _Axis, rewards: _Axis) -> Iterator[str]:
         y = rewards.pixel(tick)
         yield svg_tag("line", x1=_LEFT, x2=_RIGHT, y1=y, y2=y, stroke=GRID_COLOUR)
         yield svg_text(f"{tick:,.6g}", _LEFT - 6, y + 4, "end")
-    yield svg_text("steps", (_LEFT + _RIGHT) / 2, _BOTTOM + 36, "middle")
+    yield svg_text(unit, (_LEFT + _RIGHT) / 2, _BOTTOM + 36, "middle")
     yield svg_text("reward", -(_TOP + _BOTTOM) / 2, 14, "middle", transform="rotate(-90)")

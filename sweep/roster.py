@@ -9,7 +9,7 @@ from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR
 from .folder import Folder, Record
 from .grouping import Grouping
 from .job import SweepJob
-from .params import labels_of
+from .params import labels_of, params_of_lines
 from .specs import Sweep, with_free_names
 from .workstation import Workstation
 
@@ -51,7 +51,19 @@ class Roster:
 
     def _name_jobs(self) -> None:
         """Name each job by its parameters, and by its pod too if those do not tell it from another."""
-        labels = labels_of([job.spec.params for job in self.jobs])
+        directories = {job.spec.command.cwd for job in self.jobs if job.spec.line}
+        for job, differences in zip(
+            self.jobs, params_of_lines([job.spec.line for job in self.jobs]), strict=True
+        ):
+            grid = job.spec.params
+            placeholders = [f"{{{name}}}" for name in grid]
+            own = {
+                name: value for name, value in differences.items() if not any(map(value.count, placeholders))
+            }
+            if job.spec.line and len(directories) > 1:
+                own["directory"] = job.spec.command.cwd or "."
+            job.params = {**own, **grid}
+        labels = labels_of([job.params for job in self.jobs])
         copies = Counter(labels)
         for job, label in zip(self.jobs, labels, strict=True):
             pod_name = job.spec.pod.name
@@ -65,5 +77,7 @@ def _skip(job: SweepJob, record: Record) -> None:
     job.steps = record.steps
     job.steps_per_s = record.steps_per_s
     job.reward = record.reward
+    job.reward_name = record.reward_name
+    job.has_diverged = bool(record.has_diverged)
     job.curve = [CurvePoint(*point) for point in record.curve or ()]
     job.group.solo_duration_s = record.alone_s

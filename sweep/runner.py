@@ -227,6 +227,9 @@ class Runner:
             job.exit_code = _CANNOT_START
             self._needs_plan = True
             return
+        process.counter.on_refusal = lambda error: warnings.warn(
+            f"{job.name}: its steps are no longer read, since {error}", stacklevel=2
+        )
         job.sampler = self._profiler.start_if_needed(job, process)
         if job.sampler is None:
             job.sampler = Sampler(process, self._light_plan)
@@ -287,6 +290,7 @@ class Runner:
         elif has_new_sample:
             self._needs_plan |= job.is_stalled != was_stalled
             self._cpu_shares.confine_if_needed(job, self._running())
+            self._cpu_shares.move_if_crowded(job)
             if self._profiler.is_profiling(job):
                 self._needs_plan |= self._profiler.update(job)
             else:
@@ -350,6 +354,8 @@ class Runner:
             steps=_storable(job.steps),
             steps_per_s=_storable(job.steps_per_s),
             reward=job.reward,
+            reward_name=job.reward_name,
+            has_diverged=job.has_diverged or None,
             curve=tuple((point.steps, rounded(point.reward, 5)) for point in job.curve) or None,
             threads=job.group.tuned_threads,
         )

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,7 +53,8 @@ class JobSpec:
     owner_deadline_s: float | None = None  # counted from the start of the owner's first pod
     owner_parallelism: int = MAX_PODS
     origin: Literal["pod", "line", "command"] = "pod"
-    params: Mapping[str, str] = field(default_factory=dict)  # its point on the grid, or how its line differs
+    params: Mapping[str, str] = field(default_factory=dict)  # its point on the grid
+    line: str = ""  # its line, or its grid's command with the placeholders
     family: str = ""  # the same for jobs that are a first guess for each other
     unseeded: Command | None = None  # a grid's command with * for its seed, however the script takes that
 
@@ -148,7 +150,7 @@ def _specs_of_lines(commands: Sequence[Command]) -> Iterator[JobSpec]:
     for command, line, params in zip(commands, lines, params_of_lines(lines), strict=True):
         words = {name: value if as_number(value) is None else "" for name, value in params.items()}
         family = digest_of(script_name(line), words) if params else ""
-        yield JobSpec(Pod("default", command.name), command, origin="line", params=params, family=family)
+        yield JobSpec(Pod("default", command.name), command, origin="line", line=line, family=family)
 
 
 def _specs_of_grid(argv: Sequence[str], grid: Sequence[str], steps_regex: str | None) -> Iterator[JobSpec]:
@@ -165,6 +167,7 @@ def _specs_of_grid(argv: Sequence[str], grid: Sequence[str], steps_regex: str | 
             command,
             origin="command",
             params=params,
+            line=shlex.join(argv),
             family=family,
             unseeded=Command(stem, unseeded),
         )

@@ -19,6 +19,7 @@ from rlsched.profiler.jobs.sampler import Interval
 from .folder import STATUS_NAME, Folder
 from .job import SweepJob
 from .results import JobResult
+from .workstation import allocation_digest
 
 _INTERVAL = Interval(2.0, longest_s=30.0, budget_cores=0.002)
 
@@ -30,6 +31,7 @@ class Status(BaseModel):
     running: bool
     eta_s: float | None
     jobs: list[JobResult]
+    allocation: str = ""  # Only a command that has the same may add jobs.
 
 
 class StatusWriter:
@@ -49,7 +51,10 @@ class StatusWriter:
 
     def store_running(self, jobs: Sequence[SweepJob]) -> None:
         """Store the status of a sweep that runs, now."""
-        self.store(Status(running=True, eta_s=time_left_s(jobs), jobs=list(map(JobResult.of, jobs))))
+        results = list(map(JobResult.of, jobs))
+        self.store(
+            Status(running=True, eta_s=time_left_s(jobs), jobs=results, allocation=allocation_digest())
+        )
 
     def store(self, status: Status) -> None:
         """Store this status now."""

@@ -8,7 +8,9 @@ from typing import Self
 from rlsched.common.objects.values import Node
 from rlsched.common.objects.workloads import MAX_PODS
 from rlsched.profiler.system.gpu import Device, read_devices, visible_to_cuda
-from rlsched.profiler.system.machine import local_node, read_memory_room
+from rlsched.profiler.system.machine import local_node, read_memory_room, usable_cpus
+
+from .specs import digest_of
 
 _OWN_OPEN_FILES = 24
 _OPEN_FILES_PER_JOB = 6  # three, and as many for an earlier job that is still terminating
@@ -38,6 +40,12 @@ class Workstation:
             devices = visible_to_cuda(devices, visible)
         max_jobs = max(1, (os.sysconf("SC_OPEN_MAX") - _OWN_OPEN_FILES) // _OPEN_FILES_PER_JOB)
         return cls(replace(node, cpus=cpus, allocatable=allocatable), devices, max_jobs, most_bytes)
+
+
+def allocation_digest() -> str:
+    """Return a digest that is equal for commands that may use the same CPUs and GPUs of one machine."""
+    variables = [os.environ.get(name) for name in ("SLURM_JOB_ID", "CUDA_VISIBLE_DEVICES")]
+    return digest_of(os.uname().nodename, usable_cpus(), variables)
 
 
 def _slurm_cpus() -> int:

@@ -11,6 +11,7 @@ FRAMEWORK = Framework(
         steps=re.compile(
             r"(?:\[| Steps Env: |^)(\d+)(?:\] (?:eval|episode|training)/| Log: |: reward=)", re.MULTILINE
         ),
+        elapsed=re.compile(r"^I\d{4} (\d\d:\d\d:\d\d\.\d+) ", re.MULTILINE),
         reward=re.compile(r"(?:eval/episode_reward|^\d+: reward)=(-?\d[\d.e+-]*)", re.MULTILINE),
     ),
 )

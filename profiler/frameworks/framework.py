@@ -9,6 +9,11 @@ from rlsched.common.api.job_profile import Training
 from .config import Config
 
 
+def clock_seconds(clock: str) -> float:
+    """Parse a time such as `12.5`, `03:07` or `1:03:07`."""
+    return sum(float(part) * 60.0**power for power, part in enumerate(reversed(clock.split(":"))))
+
+
 @dataclass(frozen=True)
 class OutputPatterns:
     """These patterns find figures in what a framework prints. The first group of each is the figure."""
@@ -19,7 +24,7 @@ class OutputPatterns:
     learning: re.Pattern[str] | None = None  # matches once updates have begun; it needs no group
     elapsed: re.Pattern[str] | None = None  # on the line of the steps, or shortly before it
     step_time: re.Pattern[str] | None = None  # the seconds between two reports, where those can be minutes
-    to_seconds: Callable[[str], float] = float  # parses what `elapsed` captures
+    to_seconds: Callable[[str], float] = clock_seconds  # parses what `elapsed` captures
     # Set this if the output may mix several trials, or print a stop condition just as it prints the count.
     # Any log file is then preferred.
     is_last_resort: bool = False

@@ -9,7 +9,7 @@ _VALUE = r":(?:np\.\w+\()?(-?\d[\d.e+-]*)"
 FRAMEWORK = Framework(
     "verl",
     output=OutputPatterns(
-        steps=re.compile(r"(?<![\w/])step:(\d+) - [\w@/.-]+:"),
+        steps=re.compile(r"(?<![\w/])(?<! - )step:(\d+) - [\w@.-]{1,80}/[\w@/.-]+:"),
         reward=re.compile(rf" critic/rewards/mean{_VALUE}"),
         step_time=re.compile(rf" timing_s/step{_VALUE}"),
     ),

@@ -33,4 +33,4 @@ def settings_of(job: RunningJob) -> Training | None:
 
 def training_of(job: RunningJob, settings: Training | None) -> Training | None:
     """Return the settings together with the steps and the reward that the job has reached."""
-    return with_results(settings, job.log, job.counter.count or 0)
+    return with_results(settings, job.log, job.counter.count or 0, job.reward)

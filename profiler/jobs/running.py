@@ -116,6 +116,12 @@ class RunningJob(ABC):
         return min(found, key=lambda series: series.preference, default=None)
 
     @property
+    def reward(self) -> float | None:
+        """Return the latest of those rewards."""
+        rewards = self.rewards
+        return rewards.reward if rewards else None
+
+    @property
     def steps(self) -> float | None:
         """Return how far the job has come, as it counts that itself."""
         return self.logged_steps if self.counter.count is None else self.counter.count

@@ -3,7 +3,10 @@
 import math
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 from typing import NamedTuple
+
+from rlsched.common.errors import InputError
 
 from ..logs.bars import Bar, ends_in_a_bar
 from ..logs.formats import AXIS_RANK, BAR_RANK, LAST_RESORT_RANK, OUTPUT_RANK
@@ -28,6 +31,9 @@ class StepCounter:
         self.output = Output(steps_regex)
         self.steps: float | None = None  # It only ever rises, even if the source changes.
         self.unit_changes = 0  # how often a source took over that may count something else
+        # If this is set, counts that go up and down are dropped with a call to it, and raise no InputError.
+        self.on_refusal: Callable[[InputError], None] | None = None
+        self._is_refused = False
         self._streams: defaultdict[int, Lines] = defaultdict(lambda: Lines(is_file=False))
         self._total = RunningTotal()
         self._rank: int | None = None
@@ -51,7 +57,7 @@ class StepCounter:
     @property
     def count(self) -> float | None:
         """Return the steps as their present source gives them."""
-        return None if self.steps is None else self.steps - self._offset
+        return None if self.steps is None or self._is_refused else self.steps - self._offset
 
     @property
     def own_regex_missed(self) -> bool:
@@ -67,8 +73,7 @@ class StepCounter:
         with_bar = f"{text}\n{unfinished}" if ends_in_a_bar(unfinished) else text
         self.output.scan(with_bar)
         steps = self._take_count(with_bar, text)
-        if self.count is not None:
-            self.output.mark_rewards(self.count)
+        self.output.mark_rewards(self.count)
         return steps
 
     def _take_count(self, text: str, whole_lines: str) -> float | None:
@@ -100,9 +105,16 @@ class StepCounter:
                 self._total.advance(count)
                 self._offset = self.steps - count
                 return None
-        if rank != self._rank or bar is not self._bar:
+        if rank != self._rank or bar is not self._bar or self._is_refused:
             return None
-        total = self._total.advance(count)
+        try:
+            total = self._total.advance(count)
+        except InputError as error:
+            if self.on_refusal is None:
+                raise
+            self._is_refused = True
+            self.on_refusal(error)
+            return None
         if total is None:
             return None
         self._advanced_at = time.monotonic()

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..frameworks.framework import clock_seconds
 from .log import Point
 
 _AMOUNT = r"\d{1,18}(?:\.\d{1,20})?[kMG]?"
@@ -17,14 +18,15 @@ _FIGURES = re.compile(
     rf"(?P<elapsed>{_CLOCK})(?:<(?P<remaining>{_CLOCK}|\?))?, +"
     rf"(?:\?|{_AMOUNT})(?P<unit>[\w ]{{1,20}}/[\w ]{{1,20}})[,\]]"
 )
-_DRAWING = re.compile(r":? *(?:\d{1,3}%(?:\|[^|]*\|)?)? *$")
-_NUMBER = re.compile(r" *-?\d[\d.]*")
+_PERCENTAGE = re.compile(r"\d{1,3}%(?:\|[^|]*+\|)?$")
+_NUMBER = re.compile(r" ?-?\d[\d.]*")
 _MAX_DESCRIPTION = 400
 # Bars with such a unit or description prepare or evaluate.
 _OTHER_UNIT = re.compile(r"(?:^|/) ?(?:[kMG]?i?B|examples|files?|shards?)(?:/|$)")
 _OTHER_WORK = re.compile(
     r"(?i:(?:down|up)?load|fetch|map\b|filter|tokeniz|extract|resolv|sav|writ|render|compil|captur|warm|prefill|fill"
-    r"|eval|test|valid|sanity|process(?:ed|ing) prompts|adding requests)(?![^:=]*(?:rew|return|loss)\w*[:=])"
+    r"|(?:eval|test|valid)[a-z]*+(?![-_])|sanity"
+    r"|process(?:ed|ing) prompts|adding requests)(?![^:=]*(?:rew|return|loss)\w*[:=])"
 )
 _SCALE = {"k": 1e3, "M": 1e6, "G": 1e9}
 _MAX_BARS = 32
@@ -33,6 +35,7 @@ _MAX_BARS = 32
 class _Drawing(NamedTuple):
     """A _Drawing holds what a bar showed at one moment."""
 
+    description: str
     name: str  # its description, without the numbers
     done: float
     total: float | None
@@ -44,6 +47,7 @@ class _Drawing(NamedTuple):
 class Bar:
     """A Bar holds the latest drawing of one bar, and the sum of its earlier passes."""
 
+    first: _Drawing
     latest: _Drawing
     first_drawn: int  # These two count all the job's drawings.
     last_drawn: int
@@ -116,7 +120,7 @@ class Bars:
 
     def _add(self, drawing: _Drawing) -> None:
         self._drawings += 1
-        bar = self._find(drawing) or Bar(drawing, self._drawings, self._drawings)
+        bar = self._find(drawing) or Bar(drawing, drawing, self._drawings, self._drawings)
         bar.add(drawing, self._drawings)
         others = [other for other in self._bars if other is not bar]
         if len(others) >= _MAX_BARS:
@@ -126,18 +130,33 @@ class Bars:
             self.leader = bar
 
     def _find(self, drawing: _Drawing) -> Bar | None:
-        """Return the bar that this is a drawing of. Its total may go once passed, and its name may change."""
-        for bar in self._bars:
-            is_as_long = drawing.total == bar.latest.total or (drawing.total is None and bar.is_full)
-            if drawing.name == bar.latest.name and (drawing.name or is_as_long):
-                return bar
-        for bar in self._bars:
-            latest = bar.latest
-            goes_on = drawing.done >= max(1, latest.done) and drawing.elapsed_s >= latest.elapsed_s
-            has_passed_total = drawing.total is None and drawing.done > (latest.total or drawing.done)
-            if goes_on and (drawing.total == latest.total or has_passed_total):
-                return bar
-        return None
+        """Return the bar that this drawing continues or starts again, if any. tqdm draws a new bar at 0."""
+        is_new = not drawing.done and not drawing.elapsed_s
+        continued = [] if is_new else [bar for bar in self._bars if _continues(bar.latest, drawing)]
+        if continued:
+            return min(
+                continued,
+                key=lambda bar: (
+                    bar.latest.description != drawing.description,
+                    bar.latest.name != drawing.name,
+                    max(1.0, drawing.elapsed_s - bar.latest.elapsed_s),  # The clock ticks in seconds.
+                ),
+            )
+        restarted = [
+            bar
+            for bar in self._bars
+            if drawing.name in (bar.first.name, bar.latest.name)
+            if is_new or drawing.elapsed_s < bar.latest.elapsed_s
+            if drawing.total == bar.first.total or (drawing.name and bar.is_full)
+        ]
+        return min(restarted, key=lambda bar: not bar.is_full, default=None)
+
+
+def _continues(earlier: _Drawing, later: _Drawing) -> bool:
+    """Return whether two drawings may be of one pass. Its total goes once passed, and its name may change."""
+    has_passed_total = later.total is None and later.done > (earlier.total or later.done)
+    goes_on = later.done >= earlier.done and later.elapsed_s >= earlier.elapsed_s
+    return goes_on and (later.total == earlier.total or has_passed_total)
 
 
 def ends_in_a_bar(line: str) -> bool:
@@ -148,21 +167,18 @@ def ends_in_a_bar(line: str) -> bool:
 def _parse(figures: re.Match[str]) -> _Drawing | None:
     """Return the drawing that ends in these figures, or None if its bar is not about training."""
     before = figures.string[max(0, figures.start() - _MAX_DESCRIPTION) : figures.start()].rpartition("\n")[2]
-    description = _DRAWING.sub("", before, count=1).strip()
+    description = _PERCENTAGE.sub("", before.strip()).rstrip(": ")
     if _OTHER_UNIT.search(figures["unit"]) or _OTHER_WORK.match(description):
         return None
     return _Drawing(
+        description=description,
         name=_NUMBER.sub("", description),
         done=_amount(figures["count"]),
         total=None if figures["total"] in (None, "?") else _amount(figures["total"]),
-        elapsed_s=_seconds(figures["elapsed"]),
-        remaining_s=0.0 if figures["remaining"] in (None, "?") else _seconds(figures["remaining"]),
+        elapsed_s=clock_seconds(figures["elapsed"]),
+        remaining_s=0.0 if figures["remaining"] in (None, "?") else clock_seconds(figures["remaining"]),
     )
 
 
 def _amount(text: str) -> float:
     return float(text.rstrip("kMG")) * _SCALE.get(text[-1], 1)
-
-
-def _seconds(clock: str) -> float:
-    return float(sum(int(part) * 60**power for power, part in enumerate(reversed(clock.split(":")))))

@@ -80,8 +80,6 @@ class Events(Log):
                 self.settings |= dict(re.findall(r"^\|(\w+)\|(.*)\|$", table, re.MULTILINE))
                 continue
             scalar = _scalar(value, tensor)
-            if scalar is None:
-                continue
             self._record_if_reward(tag, scalar)
             steps = self._record_scalar(tag, scalar, axis)
             if steps is not None:
@@ -97,7 +95,7 @@ class Events(Log):
         self._furthest_axis = max(self._furthest_axis, axis)
         return self._furthest_axis if self._furthest_axis > self._first_axis else None
 
-    def _record_scalar(self, tag: str, scalar: float, axis: int) -> float | None:
+    def _record_scalar(self, tag: str, scalar: float | None, axis: int) -> float | None:
         """Record what one scalar says of the framework and reward. Return the step count, if it gives one."""
         self._record_algorithm_keys(tag)
         for framework in self._possible_frameworks():

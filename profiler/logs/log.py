@@ -1,6 +1,7 @@
 """This module defines the interface that the parsers of all log formats share."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
@@ -10,6 +11,7 @@ from ..frameworks.framework import Framework
 from .rewards import OF_FRAMEWORK, RewardRank, RewardSeries, reward_rank
 
 _MAX_REWARD_NAMES = 64
+_NOT_FINITE = re.compile(r'"?[-+]?(?:nan|inf|infinity)"?', re.IGNORECASE)
 _MAX_NUMBER = 1e18
 
 
@@ -57,7 +59,7 @@ class Log(ABC):
         """Return the count at which the job will end, if the log shows that."""
         return None
 
-    def mark_rewards(self, steps: float) -> None:
+    def mark_rewards(self, steps: float | None) -> None:
         """Put the rewards that have come since the last call on their curves, at this count."""
         for series in self._rewards.values():
             series.mark(steps)
@@ -86,13 +88,15 @@ class Log(ABC):
     def _record_if_reward(self, name: str, value: object) -> None:
         """Record any other figure, if it is named like a reward."""
         if rank := reward_rank(name[-200:]):
-            self._add_reward(rank, value, is_mean=True)
+            self._add_reward(rank, value, replaces_earlier=False)
 
-    def _add_reward(self, rank: RewardRank, value: object, is_mean: bool) -> None:
+    def _add_reward(self, rank: RewardRank, value: object, replaces_earlier: bool) -> None:
         reward = as_number(value)
-        has_room = rank in self._rewards or rank == OF_FRAMEWORK or len(self._rewards) < _MAX_REWARD_NAMES
-        if reward is not None and has_room:
-            self._rewards.setdefault(rank, RewardSeries(rank)).add(reward, is_mean)
+        if reward is None:
+            if rank in self._rewards and _NOT_FINITE.fullmatch(str(value)[:20]):
+                self._rewards[rank].add(math.nan, replaces_earlier)
+        elif rank in self._rewards or rank == OF_FRAMEWORK or len(self._rewards) < _MAX_REWARD_NAMES:
+            self._rewards.setdefault(rank, RewardSeries(rank)).add(reward, replaces_earlier)
 
 
 def as_number(value: object) -> float | None:

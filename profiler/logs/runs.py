@@ -84,7 +84,7 @@ def training_beside(log: Path) -> Training | None:
     return None
 
 
-def with_results(training: Training | None, log: Log, steps: float) -> Training | None:
+def with_results(training: Training | None, log: Log, steps: float, reward: float | None) -> Training | None:
     """Return the settings with the steps and reward added, and their gaps filled from the log."""
     framework = log.fallback or (log.framework.name if log.framework else None)
     if training is None and framework is None:
@@ -96,8 +96,7 @@ def with_results(training: Training | None, log: Log, steps: float) -> Training 
         "environment": log.environment,
     }
     settings = training.to_dict() if training else {}
-    reward = None if log.reward is None else rounded(log.reward, 5)
-    results = {"steps": min(10**18, round(steps)), "reward": reward}
+    results = {"steps": min(10**18, round(steps)), "reward": None if reward is None else rounded(reward, 5)}
     if log.fallback == PROGRESS_BAR:  # Settings that count steps say nothing of a bar's unit.
         settings |= {"framework": framework, "total_steps": from_log["total_steps"]}
     return Training.parse(from_log | settings | results, "its log")
@@ -191,7 +190,7 @@ def _read_run(source: Path, kind: type[Log], files: list[Path]) -> DescribedJob 
             training = next(_trainings_in(Config(log.settings, source)), None)
         if log.axis_is_steps and training and training.frames_per_step:
             frames_per_step = training.frames_per_step
-    training = with_results(training, log, sum(curve.steps for curve in curves) / frames_per_step)
+    training = with_results(training, log, sum(curve.steps for curve in curves) / frames_per_step, log.reward)
     assert training  # a log with points has a framework
 
     if kind is Monitor:

@@ -96,18 +96,18 @@ class WeightsAndBiases(Log):
                 value = _value_of(dict(item))
                 self._record_if_reward(key, value)
                 if key == "_timestamp":
-                    at_s = value
+                    at_s = as_number(value)
                 elif key.rpartition("/")[2] in _STEP_KEYS:
-                    counts.append(value or 0.0)
+                    counts.append(as_number(value) or 0.0)
         self._steps = max(counts)
         return Point(self._steps, at_s)
 
 
-def _value_of(item: Fields) -> float | None:
-    """Return an item's number, which is JSON in most versions' files."""
+def _value_of(item: Fields) -> float | str:
+    """Return an item's value, which is JSON in most versions' files."""
     if _ITEM_FLOAT in item:
-        return as_number(struct.unpack("<d", bytes_in(item, _ITEM_FLOAT))[0])
+        return float(struct.unpack("<d", bytes_in(item, _ITEM_FLOAT))[0])
     if _ITEM_INTEGER in item:
         half, is_negative = divmod(integer_in(item, _ITEM_INTEGER), 2)  # protobuf's zigzag encoding
-        return as_number(-half - 1 if is_negative else half)
-    return as_number(bytes_in(item, _ITEM_JSON).decode(errors="replace"))
+        return -half - 1 if is_negative else half
+    return bytes_in(item, _ITEM_JSON).decode(errors="replace")

@@ -53,7 +53,9 @@ def test_real_output_is_read_in_chunks_of_any_size(name, steps, reward, size):
 def test_verls_line_in_the_format_of_its_source():
     line = "\x1b[36m(TaskRunner pid=7)\x1b[0m step:{} - critic/rewards/mean:np.float64(0.25)"
     line += " - timing_s/step:301.5\n"
-    counter = counter_after("Total steps: 900\n", line.format(1), line.format(2))
+    counter = counter_after(
+        "Total steps: 900\nepisode:3 - step:117 - reward:3\n", line.format(1), line.format(2)
+    )
     assert (counter.count, counter.output.reward, counter.output.step_s) == (2, 0.25, 301.5)
 
 
@@ -62,6 +64,7 @@ def test_verls_line_in_the_format_of_its_source():
     [
         (" 45%|████▌     | 450/1000 [00:04<00:05, 99.1it/s, loss=3]", 450),
         ("450it [00:04, 99.1it/s]", 450),
+        ("test-run-1: 450it [00:04, 99.1it/s]", 450),
         ("train: 45% 1.25k/10.0k [1:00:04<2:00:05, 12.3s/step]", 1250),
         (
             "eval cumulative reward:  82.5 (init: 9), lr policy: 0.1:  4%|▌ | 4/100 [00:04<00:05,  1.00it/s]",
@@ -88,6 +91,15 @@ def test_a_bar_for_each_epoch_adds_up_whatever_is_drawn_around_it(epochs, steps,
         for text in texts:
             counter.feed(1, text.encode())
     assert (counter.count, counter.unit_changes, counter.output.total_steps) == (epochs * steps, 0, None)
+
+
+def test_bars_that_are_drawn_in_turn_or_look_alike_are_kept_apart():
+    in_turn = (bar(n * total // 10, total, n, f"agent {total}") for n in range(11) for total in (100, 50))
+    assert counter_after(*in_turn).count == 100
+    nested = []
+    for epoch in range(10):
+        nested += [bar(epoch, 10, 2 * epoch), *(bar(n, 10, n // 5) for n in range(11))]
+    assert counter_after(*nested, bar(10, 10, 20)).count == 100
 
 
 def test_a_bar_goes_on_past_its_total_and_under_a_changing_name():
@@ -137,6 +149,12 @@ def test_a_log_file_takes_over_only_from_a_bar_that_ended_long_ago(monkeypatch):
             None,
         ),
         ("reward: nan\n", None),
+        ("Episode: 1 Reward: 500 Avg Reward: 1,036.5\n", 1036.5),
+        ("cost_return: 4 ep_return: 120\n", 120),
+        ("score 9.0 average score 7.0\n", 7),
+        ("return=10\nreturn=20\n" * 19 + "return=10\nreturn=500\n", 135),
+        ("reward=5\nreward=nan\nreward=6\nreward=nan\n", 6),
+        ("reward=500\n" + "reward=nan\n" * 3, None),
     ],
 )
 def test_a_printed_reward_is_told_from_settings_and_other_figures(text, reward):
@@ -159,7 +177,7 @@ def test_of_several_names_an_evaluations_mean_comes_first_and_parts_of_a_reward_
 def test_a_curve_keeps_both_its_ends_and_no_wide_gap(count):
     series = RewardSeries(OF_FRAMEWORK)
     for step in range(1, count + 1):
-        series.add(2 * step, is_mean=True)
+        series.add(2 * step, replaces_earlier=True)
         series.mark(step)
     curve = series.curve
     assert (curve[0], curve[-1]) == ((1, 2), (count, 2 * count))
@@ -186,7 +204,7 @@ def test_a_binary_log_reads_the_same_in_any_chunks_and_survives_a_changed_byte(k
     ("name", "framework", "steps", "reward"),
     [
         ("skrl.tfevents", "unknown", 4000, 49),
-        ("run.wandb", "unknown", 25_633, 9),
+        ("run.wandb", "unknown", 25_633, 99.778),
         ("trl.log", "tqdm", 24, -53),
     ],
 )

@@ -21,6 +21,7 @@ from rlsched.profiler import read_profiles
 from rlsched.profiler.system.machine import describe_machine
 from rlsched.scheduler import place
 from rlsched.scheduler.placement.settings import Settings
+from rlsched.sweep.folder import Record
 from rlsched.sweep.status import read_status
 from tests.support.objects import gpu_node, gpu_pod, node, node_load, pod, write
 from tests.support.processes import rlsched
@@ -160,6 +161,11 @@ def test_a_sweeps_finished_job_is_still_skipped(tmp_path):
 def test_a_sweeps_status_opens_whole():
     folder = STORED.with_name("v1-status")
     assert contains(read_status(folder).model_dump(), json.loads((folder / "status.json").read_text()))
+
+
+def test_a_record_with_a_curve_opens_whole():
+    body = json.loads(STORED.with_name("v1-curve").joinpath("record.json").read_text())
+    assert json.loads(json.dumps(Record.parse(body, "test").to_dict())) == body
 
 
 def stored_profile_name(cpu_model, cpus):

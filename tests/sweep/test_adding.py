@@ -53,6 +53,9 @@ def test_manifests_cannot_be_added_and_a_file_that_is_damaged_or_anothers_is_nev
         StatusWriter(folder).store_running([])
         with pytest.raises(InputError, match="only commands can be added"):
             hand_over(read_sweep([sweep(job("a", ["true"]), tmp_path=tmp_path)], None), folder)
+        monkeypatch.setenv("SLURM_JOB_ID", "2")
+        with pytest.raises(InputError, match="other CPUs or GPUs"):
+            hand_over(read_sweep([], None, ["true"]), folder)
         (folder.inbox / "a.json").write_text("{")
         with pytest.warns(UserWarning, match="is left out"):
             assert list(take_additions(folder)) == []
@@ -76,9 +79,9 @@ def test_a_dry_run_says_how_many_run_at_once_and_for_how_long_and_touches_nothin
 
 
 @pytest.mark.long
-def test_a_dry_run_lists_the_commands_and_times_new_seeds_by_those_that_are_done():
+def test_a_dry_run_lists_the_commands_and_times_new_points_by_those_that_are_done():
     def line(seeds):
-        return ["--grid", f"seed=1..{seeds}", "--", "sh", "-c", "sleep 0.5 # {seed}"]
+        return ["--grid", f"lr=1..{seeds}", "--", "sh", "-c", "sleep 0.5 # {lr}"]
 
     assert "not known yet" in rlsched("run", "--dry-run", *line(2)).stdout
     rlsched("run", *line(2))

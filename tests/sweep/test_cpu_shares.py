@@ -28,3 +28,15 @@ def test_a_job_that_shares_a_cpu_moves_to_one_that_has_become_free():
     assert (first.moves, third.moves, third.cpus) == ([[1]], [], [0])
     shares.spread([third], 2)
     assert third.moves == [[0, 1]]
+
+
+def test_a_job_that_queues_behind_another_programs_moves_to_an_idle_cpu(monkeypatch):
+    monkeypatch.setattr("psutil.cpu_percent", lambda percpu: [100, 3])
+    monkeypatch.setattr("random.random", lambda: 0.9)
+    monkeypatch.setattr("rlsched.sweep.cpu_shares.online_cpus", lambda: [0, 1])
+    shares = CpuShares(1, [[0], [1]])
+    (job,) = start(shares, 1)
+    for cores, moves in ((1.0, []), (0.5, [[1]])):
+        job.sampler.samples = [SimpleNamespace(usage=SimpleNamespace(wait_s=1, duration_s=2, cores=cores))]
+        shares.move_if_crowded(job)
+        assert job.moves == moves

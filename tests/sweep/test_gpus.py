@@ -9,6 +9,7 @@ import pytest
 
 from rlsched.common.objects.values import GPU
 from rlsched.profiler.jobs.steps import Report
+from rlsched.profiler.system.gpu import Device
 from rlsched.sweep.gpu_limit import GpuLimit
 from rlsched.sweep.gpus import GpuSharing
 from rlsched.sweep.groups import SeedGroup
@@ -107,13 +108,28 @@ def test_only_jobs_of_known_size_share_a_gpu_and_only_within_its_memory():
 
 
 @pytest.mark.parametrize(
-    ("argv", "gpus"),
+    ("argv", "gpus", "visible"),
     [
-        (("python", "train.py"), [0]),
-        (("python", "train.py", "--device", "cuda:1"), []),
-        (("bash", "-c", "CUDA_VISIBLE_DEVICES=1 python train.py"), []),
-        (("torchrun", "--nproc-per-node", "2", "train.py"), [0, 1]),
+        (("python", "train.py"), [0], "0"),
+        (("python", "train.py", "--device", "cuda:1"), [1], None),
+        (("bash", "-c", "CUDA_VISIBLE_DEVICES=1 python train.py"), [1], None),
+        (("bash", "-c", "CUDA_VISIBLE_DEVICES= python train.py"), [], None),
+        (("torchrun", "--nproc-per-node", "2", "train.py"), [0, 1], "0,1"),
     ],
 )
-def test_a_command_that_chooses_or_spans_gpus_keeps_them(argv, gpus):
-    assert assigned(GpuSharing(idle_gpus(2)), planned_job("a", argv=argv)) == [gpus]
+def test_a_command_that_chooses_or_spans_gpus_keeps_them(argv, gpus, visible):
+    sharing = GpuSharing(idle_gpus(2))
+    job = planned_job("a", argv=argv)
+    assert assigned(sharing, job) == [gpus]
+    assert sharing.environment(job).get("CUDA_VISIBLE_DEVICES") == visible
+
+
+def test_a_job_that_names_its_gpu_waits_for_it_after_running_out_of_memory():
+    jobs = [planned_job(name, argv=("python", "train.py", "cuda:1")) for name in "ab"]
+    jobs[1].needs_own_gpu = True
+    assert assigned(GpuSharing(idle_gpus(2)), *jobs) == [[1], "no GPU is free for a job that needs its own"]
+
+
+def test_jobs_of_unknown_size_avoid_a_gpu_that_others_have_filled():
+    gpus = idle_gpus(2) | {0: Device("V100", GIB, 15 * GIB, {})}
+    assert assigned(GpuSharing(gpus), planned_job("a"), planned_job("b")) == [[1], [1]]

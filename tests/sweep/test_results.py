@@ -9,8 +9,9 @@ import pytest
 
 from rlsched.profiler.logs.rewards import CurvePoint
 from rlsched.sweep.folder import Folder
-from rlsched.sweep.params import labels_of, params_of_lines
+from rlsched.sweep.params import labels_of, params_of_lines, without_secrets
 from rlsched.sweep.report import sweep_page
+from rlsched.sweep.results import JobResult, ranked_settings
 from rlsched.sweep.reward_chart import mean_curve
 from rlsched.sweep.roster import Roster
 from rlsched.sweep.specs import read_sweep
@@ -51,10 +52,52 @@ for start in range(0, len(data) // int(sys.argv[2]), 8000):
             ["a optim.lr=1 2", "a fast=yes", "b"],
         ),
         (["echo 1", "echo 2"], ["", ""]),
+        (["python ppo/train.py", "cd sac && python train.py"], ["ppo/train.py", "sac/train.py"]),
+        (
+            ["python t.py a.py --obs-key x --hid 6 3", "python t.py b.py --obs-key y"],
+            ["a.py obs-key=x hid=6 3", "b.py obs-key=y"],
+        ),
+        (["zoo train --name a1 --seed 1", "zoo train --name a2 --seed 2"], ["seed=1", "seed=2"]),
     ],
 )
 def test_a_files_lines_are_named_by_what_differs(lines, labels):
     assert labels_of(params_of_lines(lines)) == labels
+
+
+def test_secrets_are_masked_in_the_command_that_is_shown():
+    line = "PGPASSWORD=a HF_TOKEN='b c' t.py --apikey d --url pg://me:e@db --pad_token x --max-tokens 9"
+    masked = "PGPASSWORD=*** HF_TOKEN=*** t.py --apikey *** --url pg://me:***@db --pad_token x --max-tokens 9"
+    assert without_secrets(line) == masked
+
+
+def test_an_added_grid_is_a_setting_of_its_own_and_one_that_diverged_ranks_last():
+    roster = Roster(Workstation.detect(), Folder(Path("none")), tune=False, again=True)
+    for steps in (16, 24, 8):
+        argv = ["python", "t.py", f"num_steps_per_env={steps}", "--seed", "{seed}"]
+        for job in roster.add(read_sweep([], None, argv, ["seed=1..2"])):
+            job.state = "done"
+            job.reward = steps
+    assert roster.jobs[0].name == "num_steps_per_env=16 seed=1"
+
+    def ranking():
+        return [
+            setting.params["num_steps_per_env"]
+            for setting in ranked_settings(list(map(JobResult.of, roster.jobs)))
+        ]
+
+    assert ranking() == ["24", "16", "8"]
+    roster.jobs[2].has_diverged = True
+    assert ranking() == ["16", "8", "24"]
+
+
+@pytest.mark.long
+def test_counts_that_go_up_and_down_cost_only_that_jobs_steps_and_rewards_alone_make_a_curve():
+    script = "for n in $(seq 12); do for s in 90 20; do echo step=$s avg reward: $n; sleep 0.15; done; done"
+    done = rlsched("run", "--json", "--steps-regex", r"step=(\d+)", "--", "sh", "-c", script)
+    (job,) = json.loads(done.stdout)["jobs"]
+    assert (job["state"], job["steps"], job["reward"], job["reward_name"]) == ("done", None, 12, "avg reward")
+    assert "no longer read" in done.stderr
+    assert "polyline" in Path("rlsched-run/report.html").read_text()
 
 
 def test_52_jobs_that_write_only_tensorboard_files_each_get_their_own_steps(tmp_path_factory):

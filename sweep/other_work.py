@@ -17,6 +17,7 @@ import psutil
 
 from rlsched.profiler.jobs.sampler import Interval
 from rlsched.profiler.system.machine import busy_cpu_s, own_cgroups, usable_cpus
+from rlsched.profiler.system.process_tree import descendants
 
 from .specs import digest_of
 
@@ -89,7 +90,7 @@ class OtherWork:
 def _read() -> _Reading:
     own = psutil.Process()
     own_cpu_s = 0.0
-    for process in (own, *own.children(recursive=True)):
+    for process in (own, *descendants(own.pid)):
         with suppress(psutil.Error):
             times = process.cpu_times()
             own_cpu_s += times.user + times.system + times.children_user + times.children_system

@@ -17,6 +17,7 @@ import psutil
 from rlsched.common.errors import InputError, JobError
 from rlsched.common.files.disk import naming_failures
 
+from ..system.process_tree import descendants
 from .counters import thread_ids
 from .interpreter import python_command
 from .running import JobFinished, RunningJob
@@ -126,9 +127,7 @@ class Job(RunningJob):
 
     def processes(self) -> list[psutil.Process]:
         """Return the job's whole process tree, with the descendants that have detached from it."""
-        with suppress(psutil.Error):
-            return psutil.Process(self._supervisor.pid).children(recursive=True)
-        return []
+        return descendants(self._supervisor.pid) if self._supervisor.returncode is None else []
 
     def reaped_cpu_s(self) -> float:
         times = psutil.Process(self._supervisor.pid).cpu_times()

@@ -1,5 +1,6 @@
 """Define `rlsched run`, which runs a sweep on this machine, and `status` and `stop`, which follow it."""
 
+import gc
 import shlex
 import sys
 import time
@@ -26,7 +27,7 @@ from .terminal import print_json, print_line, print_notice
 
 if TYPE_CHECKING:
     from rlsched.sweep.job import SweepJob
-    from rlsched.sweep.runner import RunOptions
+    from rlsched.sweep.options import RunOptions
     from rlsched.sweep.specs import Sweep
 
     from .detaching import Detachment
@@ -96,20 +97,24 @@ def run(
         _say_it_has_begun(folder, as_json)
         return
 
-    _import_xgboost_alone()
+    gc.disable()  # Imports leave no garbage, and take a fifth longer if it is looked for.
     from rlsched.sweep.adding import hand_over
-    from rlsched.sweep.dry_run import forecast
     from rlsched.sweep.folder import Folder
-    from rlsched.sweep.runner import RunOptions
+    from rlsched.sweep.options import RunOptions
     from rlsched.sweep.specs import read_sweep
-
-    from .sweep_results import print_forecast
 
     sweep = read_sweep(files or [], steps_regex, command or (), grid or ())
     memory_bytes = None if memory is None else parse_memory(memory)
-    options = RunOptions(folder, tune, again, retries, memory_bytes, hang_timeout, load_model(model))
+    options = RunOptions(
+        folder, tune, again, retries, memory_bytes, hang_timeout, load_model(model) if model else None
+    )
     check_report(report, files or [])
     if dry_run:
+        _import_predictor()
+        from rlsched.sweep.dry_run import forecast
+
+        from .sweep_results import print_forecast
+
         print_forecast(forecast(sweep, options), as_json)
         return
     if (again or report) and Folder(folder).is_in_use:
@@ -120,17 +125,32 @@ def run(
         _run_here(sweep, options, detachment, report, as_json)
 
 
-def _import_xgboost_alone() -> None:
-    """Import XGBoost as if scikit-learn were absent. A sweep, which needs none, starts a second sooner."""
+def _import_predictor() -> None:
+    """Finish the imports, and collect garbage again.
+
+    XGBoost is imported as if scikit-learn were absent. A sweep, which needs none, starts a second sooner.
+    """
     if "sklearn" not in sys.modules:
         sys.modules["sklearn"] = None  # type: ignore[assignment]
         import_module("xgboost")
         del sys.modules["sklearn"]
+    import_module("rlsched.sweep.planner")
+    gc.freeze()
+    gc.enable()
 
 
 def _run_here(
     sweep: "Sweep", options: "RunOptions", detachment: "Detachment | None", report: Path | None, as_json: bool
 ) -> None:
+    from rlsched.sweep.other_work import OtherWork
+    from rlsched.sweep.workstation import Workstation
+
+    # Other programs' load is measured while the rest is imported.
+    workstation = Workstation.detect(options.memory_bytes)
+    other_work = OtherWork(workstation.node.cpus)
+    other_work.claim_share(True)
+    _import_predictor()
+
     from rlsched.common.files.disk import write_atomically
     from rlsched.scheduler.report.timeline import Timeline
     from rlsched.sweep.folder import OUTPUT_NAME, REPORT_NAME, RESULTS_NAME
@@ -153,7 +173,7 @@ def _run_here(
                 detachment.complete(folder / OUTPUT_NAME)
             show(jobs, now_s)
 
-        jobs, stop_signal, page = run_sweep(sweep, options, on_tick)
+        jobs, stop_signal, page = run_sweep(sweep, options, workstation, other_work, on_tick)
     results = [JobResult.of(job) for job in jobs]
     try:
         if as_json:
@@ -173,6 +193,7 @@ def _run_here(
 
 
 def _follow_added_jobs(sweep: "Sweep", folder: Path, detachment: "Detachment | None", as_json: bool) -> None:
+    gc.enable()
     from rlsched.sweep.adding import wait_for_results
     from rlsched.sweep.folder import OUTPUT_NAME, Folder
 

@@ -1,9 +1,9 @@
 """Print what a sweep's jobs achieved and which settings won, or how a sweep would run."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from rlsched.common.formatting import show_duration
-from rlsched.sweep.dry_run import Forecast
 from rlsched.sweep.results import (
     JobResult,
     Table,
@@ -14,6 +14,9 @@ from rlsched.sweep.results import (
 )
 
 from .terminal import print_json, print_line, print_table
+
+if TYPE_CHECKING:
+    from rlsched.sweep.dry_run import Forecast
 
 _MOST_ROWS = 40
 
@@ -30,7 +33,7 @@ def print_results(jobs: Sequence[JobResult]) -> None:
         print_line(note)
 
 
-def print_forecast(forecast: Forecast, as_json: bool) -> None:
+def print_forecast(forecast: "Forecast", as_json: bool) -> None:
     """Print the commands, how many would run at once, what limits that, and how long they would take."""
     jobs = [JobResult.of(job) for job in forecast.jobs]
     if as_json:

@@ -25,6 +25,7 @@ from .status import Status, read_status
 from .workstation import allocation_digest
 
 _POLL_S = 0.2
+_PATIENCE_S = 30.0
 
 
 class _AddedJob(BaseModel):
@@ -121,8 +122,9 @@ def hand_over(sweep: Sweep, folder: Folder) -> bool:
 
 
 def _running_status(folder: Folder) -> Status | None:
-    """Wait until a sweep that holds the folder has begun or has let go of it."""
-    while folder.is_in_use:
+    """Wait until a sweep that holds the folder has begun. Return None if it ends, or says nothing."""
+    give_up_at = time.monotonic() + _PATIENCE_S
+    while folder.is_in_use and time.monotonic() < give_up_at:
         with suppress(InputError):
             status = read_status(folder.path)
             if status.running:

@@ -14,10 +14,10 @@ from .groups import Family
 from .job import SweepJob
 from .memory import MemoryWatch
 from .observer import SweepObserver
+from .options import RunOptions
 from .other_work import OtherWork
 from .planner import Planner
 from .roster import Roster
-from .runner import RunOptions
 from .specs import Sweep
 from .workstation import Workstation
 

@@ -13,7 +13,9 @@ from .job import SweepJob
 
 _SETS_VISIBLE_GPUS = re.compile(r"CUDA_VISIBLE_DEVICES=['\"]?([\d,]*)")
 _NAMES_A_GPU = re.compile(r"cuda:([1-9]\d?)")
-_GPU_PARAMETER = re.compile(r"(?:^|[-_.])(?:gpu|cuda|device)(?:[-_]?id)?s?$", re.IGNORECASE)
+_GPU_PARAMETER = re.compile(
+    r"(?:^|(?<!num)(?<!use)(?<!\bn)[-_.])(?:gpu|cuda|device)(?:[-_]?id)?s?$", re.IGNORECASE
+)
 _LAUNCHER = re.compile(
     r"\b(?:torchrun|deepspeed|mpirun|mpiexec|accelerate launch|torch\.distributed\.\w+)\b"
     r"|(?:gpus_per_node|num[-_]gpus|n_gpus)[= ](?:[2-9]|\d\d)"

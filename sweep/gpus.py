@@ -206,6 +206,7 @@ class GpuSharing:
             if are_pids_hidden:
                 given = [job for job in pids if index in job.gpu_indexes]
                 holders = [job for job in given if any(map(has_driver_open, pids[job]))]
+                self._others_bytes[index] = min(self._others_bytes[index], device.used_bytes)
                 grown_bytes = device.used_bytes - self._others_bytes[index]
                 held = {job: grown_bytes // len(holders) for job in holders}
             else:

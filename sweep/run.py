@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlsched.common.errors import InputError
-from rlsched.profiler.system.machine import require_linux
 
 from .adding import take_additions
 from .folder import REPORT_NAME, RESULTS_NAME, open_folder
 from .job import SweepJob
+from .options import RunOptions
+from .other_work import OtherWork
 from .report import sweep_page
 from .results import JobResult, as_csv
 from .roster import Roster
-from .runner import OnTick, Runner, RunOptions
+from .runner import OnTick, Runner
 from .specs import Sweep
 from .status import Status, StatusWriter
 from .workstation import Workstation
@@ -27,12 +28,12 @@ class SweepResult(NamedTuple):
     page: bytes  # the report
 
 
-def run_sweep(sweep: Sweep, options: RunOptions, on_tick: OnTick) -> SweepResult:
+def run_sweep(
+    sweep: Sweep, options: RunOptions, workstation: Workstation, other_work: OtherWork, on_tick: OnTick
+) -> SweepResult:
     """Run the jobs that have not yet succeeded in the folder, or all of them with `again`."""
-    require_linux()
     if not options.hang_timeout_s >= 1:  # which also refuses NaN
         raise InputError(f"the hang timeout must be at least 1 second, not {options.hang_timeout_s:g}")
-    workstation = Workstation.detect(options.memory_bytes)
     with open_folder(options.folder) as folder:
         folder.migrate_records(sweep.specs)
         if options.again:
@@ -56,7 +57,7 @@ def run_sweep(sweep: Sweep, options: RunOptions, on_tick: OnTick) -> SweepResult
                 status.store_running(roster.jobs)
             return added
 
-        stop_signal = Runner(roster.jobs, workstation, folder, options).run(show, take_added_jobs)
+        stop_signal = Runner(roster.jobs, workstation, other_work, folder, options).run(show, take_added_jobs)
         results = [JobResult.of(job) for job in roster.jobs]
         page = sweep_page(roster.jobs)
         folder.save(RESULTS_NAME, as_csv(results))

@@ -7,12 +7,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 from rlsched.common.errors import InputError
 from rlsched.common.formatting import rounded, show_bytes, timestamp
-from rlsched.predictor.model import Model, ModelPredictor
+from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import FallbackPredictor
 from rlsched.profiler.jobs.job import Job, describe_exit
 from rlsched.profiler.jobs.sampler import Sampler
@@ -26,6 +24,7 @@ from .gpus import GPU_REASONS, GpuSharing
 from .job import SweepJob
 from .memory import MemoryWatch, count_oom_kills
 from .observer import SweepObserver
+from .options import RunOptions
 from .other_work import OtherWork
 from .planner import LACKS_MEMORY, Planner
 from .profiling import GroupProfiler
@@ -47,26 +46,18 @@ _NOT_FOR_CORES = (LACKS_MEMORY, *GPU_REASONS)  # reasons to wait
 OnTick = Callable[[Sequence[SweepJob], float], None]
 
 
-class RunOptions(NamedTuple):
-    """RunOptions hold what the user has chosen for a sweep, apart from its jobs."""
-
-    folder: Path
-    tune: bool
-    again: bool
-    retries: int
-    memory_bytes: int | None
-    hang_timeout_s: float
-    model: Model | None
-
-
 class Runner:
     """A Runner owns the jobs' processes. It plans whenever something has changed, and polls at each tick."""
 
     def __init__(
-        self, jobs: list[SweepJob], workstation: Workstation, folder: Folder, options: RunOptions
+        self,
+        jobs: list[SweepJob],
+        workstation: Workstation,
+        other_work: OtherWork,
+        folder: Folder,
+        options: RunOptions,
     ) -> None:
-        self._other_work = OtherWork(workstation.node.cpus)
-        self._other_work.claim_share(True)
+        self._other_work = other_work
         self._memory = MemoryWatch(workstation.most_memory_bytes)
         self._gpus = GpuSharing(workstation.gpus)
         predictor = ModelPredictor(options.model)

@@ -14,6 +14,7 @@ from ..logs.lines import Lines, without_colours
 from ..logs.output import Output
 from ..logs.total import RunningTotal
 
+_MOST_BAR_CHARACTERS = 2**15  # of one chunk, so that a bar which is drawn at every step costs little
 _LEAST_SILENCE_S = 5.0  # after a full bar, before a log file takes its place
 
 
@@ -77,7 +78,7 @@ class StepCounter:
         return steps
 
     def _take_count(self, text: str, whole_lines: str) -> float | None:
-        if points := self.output.read_bars(text):
+        if points := self.output.read_bars(text[-_MOST_BAR_CHARACTERS:]):
             return self.advance(points[-1].steps, BAR_RANK, self.output.bar)
         count = self.output.last_count(whole_lines)
         if count is None:

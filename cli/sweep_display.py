@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlsched.common.formatting import show_duration, show_rate
+from rlsched.scheduler.report.timeline import UNFINISHED
 from rlsched.sweep.job import SweepJob
 from rlsched.sweep.results import count_states
 from rlsched.sweep.runner import OnTick
@@ -22,7 +23,6 @@ from .terminal import print_notice
 _REDRAW_INTERVAL_S = 1.0
 _HEADINGS = ("time", "steps", "cores", "predicted", "observed", "reward")
 _MAX_WAIT_REASONS = 4
-_UNFINISHED = ("running", "paused", "waiting")
 
 
 @contextmanager
@@ -47,7 +47,7 @@ class _Display:
 
     def update(self, jobs: Sequence[SweepJob], now_s: float) -> None:
         """Redraw if that is due, or if the sweep has ended."""
-        if now_s < self._drawn_at_s + _REDRAW_INTERVAL_S and any(job.state in _UNFINISHED for job in jobs):
+        if now_s < self._drawn_at_s + _REDRAW_INTERVAL_S and any(job.state in UNFINISHED for job in jobs):
             return
         self._drawn_at_s = now_s
         with suppress(OSError):  # the jobs must outlive a terminal that has gone
@@ -63,7 +63,7 @@ class _Display:
                 continue
             self._shown_states[job] = job.state
             self._print_what_was_set(job)
-            is_in_table = self._live.is_started and job.state in _UNFINISHED
+            is_in_table = self._live.is_started and job.state in UNFINISHED
             if not is_in_table:
                 print_notice(job.state, job.name)
 

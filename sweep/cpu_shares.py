@@ -4,7 +4,9 @@ JAX and TensorFlow start a thread for each CPU that they may run on, whatever OM
 seeds must get the same pool, so they are either all confined from their start, or all once their pool exists.
 """
 
+import math
 import random
+import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -19,6 +21,7 @@ from .job import SweepJob
 _CROWDED_SHARE = 0.3  # of its time, for which a job queues
 _FULL_SHARE = 0.8  # of its CPUs, which it gets if only its own threads are in the queue
 _IDLE_PERCENT = 40
+_SHORTEST_READING_S = 0.5
 
 
 class CpuShares:
@@ -27,6 +30,8 @@ class CpuShares:
     def __init__(self, share: int, cores: Sequence[Sequence[int]] | None = None) -> None:
         self._share = share
         self._cores = cores or group_by_core(usable_cpus())
+        self._busy_percent: dict[int, float] = {}
+        self._busy_read_at_s = -math.inf
 
     def confine_if_needed(self, job: SweepJob, running: Sequence[SweepJob]) -> None:
         """Confine a running job once such a library's pool has outgrown its share."""
@@ -51,7 +56,7 @@ class CpuShares:
         if not job.cpus or job.sampler is None or not job.sampler.samples:
             return
         usage = job.sampler.samples[-1].usage
-        busy_percent = dict(zip(online_cpus(), psutil.cpu_percent(percpu=True), strict=False))
+        busy_percent = self._read_busy_percent()
         if usage.wait_s < _CROWDED_SHARE * usage.duration_s or random.random() < 0.5:
             return
         idle = [cpu for core in self._cores for cpu in core if busy_percent.get(cpu, 100) < _IDLE_PERCENT]
@@ -59,6 +64,13 @@ class CpuShares:
         if len(idle) >= len(job.cpus) and usage.cores < _FULL_SHARE * len(job.cpus):
             job.cpus = sorted(random.sample(idle, len(job.cpus)))
             job.sampler.job.set_affinity(job.cpus)
+
+    def _read_busy_percent(self) -> dict[int, float]:
+        """Return how busy each CPU was lately. Over a very short time, every one would seem idle."""
+        if time.monotonic() >= self._busy_read_at_s + _SHORTEST_READING_S:
+            self._busy_read_at_s = time.monotonic()
+            self._busy_percent = dict(zip(online_cpus(), psutil.cpu_percent(percpu=True), strict=False))
+        return self._busy_percent
 
     def pick(self, running: Sequence[SweepJob], count: int | None = None) -> list[int]:
         """Return the CPUs for one more job beside these: so many, or else the present share."""

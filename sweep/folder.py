@@ -67,6 +67,8 @@ class Folder:
     def record_of(self, spec: JobSpec) -> Record | None:
         """Return the record of the job's earlier success, or None if it has not succeeded."""
         path = self._record_path(spec)
+        if not path.exists():  # A dry run finds the records of 0.1.0 before they are migrated.
+            path = self._record_path(replace(spec, key=spec.first_key))
         if not path.exists():
             return None
         try:

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from rlsched.common.formatting import rounded, show_duration, show_rate
 from rlsched.profiler.logs.log import as_number
-from rlsched.scheduler.report.timeline import JobState
+from rlsched.scheduler.report.timeline import UNFINISHED, JobState
 
 from .job import SweepJob
 from .seeds import is_seed
@@ -94,7 +94,7 @@ class JobResult(BaseModel):
 
     @property
     def has_ended(self) -> bool:
-        return self.state not in ("waiting", "running", "paused")
+        return self.state not in UNFINISHED
 
     @property
     def has_succeeded(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlsched.profiler.logs.rewards import CurvePoint
-from rlsched.scheduler.report.markup import GRID_COLOUR, svg, svg_tag, svg_text
+from rlsched.scheduler.report.markup import GRID_COLOUR, round_step, svg, svg_tag, svg_text
 
 # People with the common kinds of colour blindness can tell these apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -58,10 +58,7 @@ class _Axis(NamedTuple):
 
     def ticks(self) -> list[float]:
         """Return up to eight round values."""
-        power = 10 ** math.floor(math.log10((self.high - self.low) / 8))
-        step = next(
-            factor * power for factor in (1, 2, 5, 10, 20) if (self.high - self.low) / (factor * power) <= 8
-        )
+        step = round_step(self.high - self.low, 8)
         return [index * step for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
 

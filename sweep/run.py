@@ -51,6 +51,7 @@ def run_sweep(
             added = []
             for addition in take_additions(folder):
                 try:
+                    folder.migrate_records(addition.specs)
                     added += roster.add(addition)
                 except InputError as error:
                     warnings.warn(f"no jobs were added: {error}", stacklevel=2)

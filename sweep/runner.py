@@ -380,9 +380,8 @@ def _deferring_signals() -> Iterator[list[int]]:
     received: list[int] = []
     previous_handlers = {}
     for number in (signal.SIGINT, signal.SIGTERM):
-        if (
-            signal.getsignal(number) != signal.SIG_IGN
-        ):  # one that is ignored, as in a script's background, stays so
+        # One that is ignored, as in a script's background, stays so.
+        if signal.getsignal(number) != signal.SIG_IGN:
             previous_handlers[number] = signal.signal(number, lambda caught, _: received.append(caught))
     try:
         yield received

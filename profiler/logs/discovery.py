@@ -19,7 +19,7 @@ from .output import Output
 _STDOUT_AND_STDERR = ("1", "2")
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(?P<made_at>\d{10})\.(?P<host>.+)\.(?P<pid>\d+)\.\d+")
 _NO_LOGS_INSIDE = re.compile(r"\.git|\.?venv|\.\w*cache|__pycache__|node_modules|site-packages")
-_SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/usr")
+_SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/usr")  # One inside is searched only if the job names it.
 MAX_FOLDERS = 1000
 _MAX_ENTRIES = 20_000  # of one folder
 _MAX_ROOTS = 8
@@ -64,7 +64,7 @@ class EventFileFinder:
             with suppress(OSError):
                 directory = Path(f"/proc/{pid}/cwd").readlink()
                 for folder in (directory, *_named_paths(command_line(pid), directory)):
-                    if len(self._roots) < _MAX_ROOTS and not str(folder).startswith(_SYSTEM_FOLDERS):
+                    if len(self._roots) < _MAX_ROOTS and str(folder) not in _SYSTEM_FOLDERS:
                         self._roots[path_in(pid, str(folder))] = None
 
     def find(self) -> Iterator[Path]:

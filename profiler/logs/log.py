@@ -32,9 +32,8 @@ class Log(ABC):
 
     def __init__(self) -> None:
         self.framework: Framework | None = None
-        self.fallback: str | None = (
-            None  # PROGRESS_BAR or UNKNOWN_FRAMEWORK, while no framework gives a count
-        )
+        # This is PROGRESS_BAR or UNKNOWN_FRAMEWORK, while no framework gives a count.
+        self.fallback: str | None = None
         self.environment: str | None = None
         self.damaged = 0  # the number of records that were cut off or could not be read
         self._rewards: dict[RewardRank, RewardSeries] = {}

@@ -91,14 +91,14 @@ def with_results(training: Training | None, log: Log, steps: float, reward: floa
         return None
     from_log = {
         "framework": framework,
-        "total_steps": min(10**18, round(log.total_steps)) if log.total_steps else None,
+        "totalSteps": min(10**18, round(log.total_steps)) if log.total_steps else None,
         "algorithm": log.algorithm,
         "environment": log.environment,
     }
     settings = training.to_dict() if training else {}
     results = {"steps": min(10**18, round(steps)), "reward": None if reward is None else rounded(reward, 5)}
     if log.fallback == PROGRESS_BAR:  # Settings that count steps say nothing of a bar's unit.
-        settings |= {"framework": framework, "total_steps": from_log["total_steps"]}
+        settings |= {"framework": framework, "totalSteps": from_log["totalSteps"]}
     return Training.parse(from_log | settings | results, "its log")
 
 

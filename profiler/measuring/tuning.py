@@ -1,7 +1,6 @@
 """The experiment behind `tune`: try a job's thread settings, alone and under pressure, and choose one."""
 
 import math
-import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -96,7 +95,7 @@ def tune(
             return None
         return trials[-1]
 
-    is_passive = {**os.environ, **command.env}.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE"
+    is_passive = command.environment.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE"
     if present.threads > 1 and not is_passive:
         add_trial(PASSIVE)
     with_fewer: Trial | None = None

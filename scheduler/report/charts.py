@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rlsched.common.formatting import show_duration
 
-from .markup import GRID_COLOUR, svg, svg_tag, svg_text
+from .markup import GRID_COLOUR, round_step, svg, svg_tag, svg_text
 from .timeline import JobHistory
 
 BLUE = "#2166ac"
@@ -115,8 +115,7 @@ def _time_axis(end_s: float, pixels_per_s: float, bottom: int) -> Iterator[str]:
     """Yield grid lines and labels at up to ten round steps."""
     unit, unit_s = _time_unit(end_s)
     end = end_s / unit_s
-    power = 10 ** math.floor(math.log10(max(1e-3, end) / 8))
-    step = next(factor * power for factor in (1, 2, 5, 10) if end / (factor * power) <= 10)
+    step = round_step(max(1e-3, end), 10)
     for tick in range(int(end / step) + 1):
         x = _NODE_LABEL_WIDTH + tick * step * unit_s * pixels_per_s
         yield svg_tag("line", x1=x, x2=x, y1=0, y2=bottom, stroke=GRID_COLOUR)

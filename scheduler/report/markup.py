@@ -1,5 +1,6 @@
 """Build the reports' HTML and SVG. Text is escaped here, so that a user's text stays text."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
@@ -22,6 +23,12 @@ td {vertical-align: top}
 .legend span {display: inline-block; margin-right: 1.5em}
 summary {cursor: pointer; font-weight: bold; margin: .5em 0}
 </style>"""
+
+
+def round_step(span: float, most_steps: int) -> float:
+    """Return the smallest of 1, 2 or 5 times a power of ten that cuts an axis into no more steps."""
+    power = 10.0 ** math.floor(math.log10(span / most_steps))
+    return next(factor * power for factor in (1, 2, 5, 10, 20) if span / (factor * power) <= most_steps)
 
 
 def page(title: str, opening: str, sections: Iterable[str]) -> bytes:

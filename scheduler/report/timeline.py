@@ -10,6 +10,7 @@ from rlsched.common.formatting import show_duration
 JobState = Literal[
     "waiting", "running", "paused", "done", "failed", "hung", "stopped", "never fits", "skipped"
 ]
+UNFINISHED = ("waiting", "running", "paused")
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """Test reading progress bars, and rewards under names that no known framework uses."""
 
+import subprocess
 from itertools import pairwise
 from pathlib import Path
 
@@ -7,11 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rlsched.common.api.job_profile import Training
 from rlsched.profiler.jobs.steps import StepCounter
+from rlsched.profiler.logs import discovery
 from rlsched.profiler.logs.events import Events
 from rlsched.profiler.logs.formats import AXIS_RANK
 from rlsched.profiler.logs.rewards import MAX_CURVE_POINTS, OF_FRAMEWORK, RewardSeries, reward_rank
-from rlsched.profiler.logs.runs import describe_jobs
+from rlsched.profiler.logs.runs import describe_jobs, with_results
 from rlsched.profiler.logs.weights_and_biases import WeightsAndBiases
 
 CAPTURED = Path(__file__).with_name("captured")
@@ -212,3 +215,20 @@ def test_a_finished_run_is_described_from_them(name, framework, steps, reward):
     (job,) = describe_jobs(CAPTURED / name)
     assert (job.training.framework, job.training.steps, job.training.reward) == (framework, steps, reward)
     assert min(job.rates) > 0
+
+
+def test_a_bars_total_replaces_one_that_the_settings_give_in_another_unit():
+    log = counter_after(bar(1, 40, 1), bar(2, 40, 2), bar(3, 40, 3)).output
+    configured = Training(framework="sb3", total_steps=10**6)
+    assert with_results(configured, log, 3, None).total_steps == 40
+
+
+@pytest.mark.parametrize("folder", ["/usr/share", "/dev/shm"])
+def test_event_files_are_looked_for_where_a_job_works_even_inside_a_system_folder(folder, monkeypatch):
+    searched = []
+    monkeypatch.setattr(discovery, "_event_files_below", lambda root: searched.append(root.resolve()) or ())
+    finder = discovery.EventFileFinder(0)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=folder) as job:
+        finder.note([job.pid])
+        assert list(finder.find()) == []
+    assert searched == [Path(folder)]

@@ -40,3 +40,15 @@ def test_a_job_that_queues_behind_another_programs_moves_to_an_idle_cpu(monkeypa
         job.sampler.samples = [SimpleNamespace(usage=SimpleNamespace(wait_s=1, duration_s=2, cores=cores))]
         shares.move_if_crowded(job)
         assert job.moves == moves
+
+
+def test_jobs_that_are_looked_at_in_the_same_moment_do_not_take_busy_cpus_for_idle(monkeypatch):
+    readings = iter([[100, 100], [0, 0]])  # psutil gives zeros if no time has passed
+    monkeypatch.setattr("psutil.cpu_percent", lambda percpu: next(readings))
+    monkeypatch.setattr("random.random", lambda: 0.9)
+    monkeypatch.setattr("rlsched.sweep.cpu_shares.online_cpus", lambda: [0, 1])
+    shares = CpuShares(1, [[0], [1]])
+    for job in start(shares, 2):
+        job.sampler.samples = [SimpleNamespace(usage=SimpleNamespace(wait_s=1, duration_s=2, cores=0.5))]
+        shares.move_if_crowded(job)
+        assert job.moves == []

@@ -140,6 +140,7 @@ def test_a_record_of_the_first_release_counts_for_the_present_values_only(tmp_pa
     record = Record(pod="a", finished_at="2026-12-26T00:00:00Z", duration_s=2.0, alone_s=1.5)
     with open_folder(tmp_path) as folder:
         (tmp_path / "finished" / f"{spec.first_key}.json").write_text(json.dumps(record.to_dict()))
+        assert folder.record_of(spec) == record  # as a dry run reads it
         with pytest.warns(UserWarning, match="without noting their variables"):
             folder.migrate_records([spec])
         monkeypatch.setenv("LR", "0.2")

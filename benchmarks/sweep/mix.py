@@ -55,10 +55,10 @@ def queue(mix: str, repeat: int) -> list[Job]:
     """Return a mix's jobs in order.
 
     "lab" has three seeds of each type, shuffled anew for each repeat. "same" has one type, and should show no
-    gain.
+    gain; "same-32" has four times its jobs.
     """
-    if mix == "same":
-        return [Job(JOB_TYPES[3], seed) for seed in range(8)]
+    if mix in ("same", "same-32"):
+        return [Job(JOB_TYPES[3], seed) for seed in range(8 if mix == "same" else 32)]
     jobs = [Job(job_type, seed) for job_type in JOB_TYPES for seed in range(3)]
     random.Random(repeat).shuffle(jobs)
     return jobs

@@ -119,7 +119,7 @@ def main() -> None:
     """Find the best N for xargs, run the pairs, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, metavar="FOLDER", help="stores the runs, which a rerun skips")
-    parser.add_argument("--mix", choices=["lab", "same"], default="lab")
+    parser.add_argument("--mix", choices=["lab", "same", "same-32"], default="lab")
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
     trials = Trials(args.work, "workstation")

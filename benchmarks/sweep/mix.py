@@ -55,10 +55,10 @@ def queue(mix: str, repeat: int) -> list[Job]:
     """Return a mix's jobs in order.
 
     "lab" has three seeds of each type, shuffled anew for each repeat. "same" has one type, and should show no
-    gain; "same-32" has four times its jobs.
+    gain. It has 8 jobs, or as many as "same-32" says.
     """
-    if mix in ("same", "same-32"):
-        return [Job(JOB_TYPES[3], seed) for seed in range(8 if mix == "same" else 32)]
+    if mix.startswith("same"):
+        return [Job(JOB_TYPES[3], seed) for seed in range(int(mix.partition("-")[2] or 8))]
     jobs = [Job(job_type, seed) for job_type in JOB_TYPES for seed in range(3)]
     random.Random(repeat).shuffle(jobs)
     return jobs

@@ -43,11 +43,11 @@ def predict(
 ) -> None:
     """Predict these jobs' speeds on one node, with equal requests."""
     from rlsched.predictor.model import ModelPredictor
-    from rlsched.predictor.report import memory_needed_bytes, predict_jobs
+    from rlsched.predictor.report import NamedProfile, memory_needed_bytes, predict_jobs
     from rlsched.profiler import read_profiles
 
     memory_bytes = None if memory is None else parse_memory(memory)
-    profiles = read_profiles(*files)
+    profiles = list(map(NamedProfile.of, read_profiles(*files)))
     jobs = predict_jobs(profiles, cpus, threads_per_core, ModelPredictor(load_model(model)))
     needed_bytes = memory_needed_bytes(profiles)
     fits = None if memory_bytes is None else needed_bytes <= memory_bytes

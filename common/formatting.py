@@ -23,8 +23,10 @@ def show_bytes(size_bytes: float) -> str:
     return f"{size_bytes / 2**30:,.1f} GiB" if size_bytes >= 2**30 else f"{size_bytes / 2**20:,.0f} MiB"
 
 
-def show_rate(rate: float) -> str:
+def show_rate(rate: float | None) -> str:
     """Format a rate as a whole number, or below 100 with three significant digits."""
+    if rate is None:
+        return "unknown"
     return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 

@@ -180,11 +180,12 @@ def predict(
             jobs.append(source)
         else:
             jobs.extend(read_profiles(source))
-    return predict_with(ModelPredictor(as_model(model)), jobs, cpus, threads_per_core)
+    summaries = [ProfileSummary.of(job.spec) for job in jobs]
+    return predict_with(ModelPredictor(as_model(model)), summaries, cpus, threads_per_core)
 
 
 def predict_with(
-    predictor: Predictor, profiles: Sequence[JobProfile], cpus: float, threads_per_core: float | None
+    predictor: Predictor, profiles: Sequence[ProfileSummary], cpus: float, threads_per_core: float | None
 ) -> list[Prediction]:
     """Do as `predict` does, with any predictor and with profiles that have been read already."""
     if not (math.isfinite(cpus) and 0 < cpus <= MAX_CPUS):
@@ -195,11 +196,9 @@ def predict_with(
         )
     if len(profiles) > MAX_JOBS:
         raise InputError(f"profiles: {len(profiles):,} are more than the limit of {MAX_JOBS:,} on one node")
-    on_gpu = [profile for profile in profiles if profile.spec.gpu is not None]
+    on_gpu = [profile for profile in profiles if profile.gpu is not None]
     if len(on_gpu) > MAX_JOBS_ON_A_GPU:
         raise InputError(f"profiles: {len(on_gpu)} are more than the limit of {MAX_JOBS_ON_A_GPU} on one GPU")
-    jobs = tuple(
-        ColocatedJob(ProfileSummary.of(profile.spec), request_cores=1.0, gpu_index=0) for profile in profiles
-    )
+    jobs = tuple(ColocatedJob(profile, request_cores=1.0, gpu_index=0) for profile in profiles)
     predictions = predictor.predict_mixes([JobMix(cpus, jobs, Processor(threads_per_core))])
     return [predictions.prediction(0, index) for index in range(len(jobs))]

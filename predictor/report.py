@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from rlsched.common.api.job_profile import JobProfile
 from rlsched.common.formatting import rounded
 
 from .model import predict_with
+from .sharing.profile_summary import ProfileSummary
 from .sharing.protocol import Predictor
 
 
@@ -18,23 +20,34 @@ class PredictedJob:
     retention: float
     low: float
     high: float
-    steps_per_s: float
+    steps_per_s: float | None  # None if the job's profile has no rate
     basis: str
     extrapolated: bool
 
 
+class NamedProfile(NamedTuple):
+    """A NamedProfile is a job to predict."""
+
+    name: str
+    summary: ProfileSummary
+
+    @classmethod
+    def of(cls, profile: JobProfile) -> Self:
+        return cls(profile.name, ProfileSummary.of(profile.spec))
+
+
 def predict_jobs(
-    profiles: Sequence[JobProfile], cpus: float, threads_per_core: float | None, predictor: Predictor
+    profiles: Sequence[NamedProfile], cpus: float, threads_per_core: float | None, predictor: Predictor
 ) -> list[PredictedJob]:
     """Return a row for each of these jobs, when all share one node."""
-    predictions = predict_with(predictor, profiles, cpus, threads_per_core)
+    predictions = predict_with(predictor, [each.summary for each in profiles], cpus, threads_per_core)
     return [
         PredictedJob(
             profile.name,
             round(prediction.retention, 4),
             round(prediction.low, 4),
             round(prediction.high, 4),
-            rounded(prediction.steps_per_s or 0, 6),
+            None if prediction.steps_per_s is None else rounded(prediction.steps_per_s, 6),
             prediction.basis,
             prediction.extrapolated,
         )
@@ -42,6 +55,6 @@ def predict_jobs(
     ]
 
 
-def memory_needed_bytes(profiles: Sequence[JobProfile]) -> int:
+def memory_needed_bytes(profiles: Sequence[NamedProfile]) -> int:
     """Return the memory that these jobs need together, each at its peak and with a full replay buffer."""
-    return sum(profile.spec.memory.most_bytes for profile in profiles)
+    return sum(profile.summary.peak_memory_bytes for profile in profiles)

@@ -63,9 +63,9 @@ class SeedGroup:
         self.summary = ProfileSummary.of(profile.spec)
         self.is_profile_stable = True
         self.is_profile_final = True
-        self.has_step_rate = True
+        self.has_step_rate = profile.spec.steps_per_s is not None
         training = profile.spec.training
-        if training and training.total_steps:
+        if training and training.total_steps and profile.spec.steps_per_s:
             self.solo_duration_s = training.total_steps / profile.spec.steps_per_s
 
     def set_stored_profile(self, profile: JobProfile | None) -> None:

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rlsched.common.api.job_profile import reserved_share_set_by, threads_set_by
+from rlsched.common.command_lines import without_secrets
 from rlsched.profiler.jobs.job import Job
 from rlsched.profiler.jobs.sampler import Sampler
 from rlsched.profiler.logs.rewards import CurvePoint
@@ -15,7 +16,6 @@ from rlsched.scheduler.report.timeline import JobHistory
 from .background import Background
 from .command_file import script_name
 from .groups import SeedGroup
-from .params import without_secrets
 from .specs import JobSpec
 
 _STALLED_AFTER_S = 30

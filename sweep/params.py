@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
+from rlsched.common.command_lines import is_irrelevant, without_secrets
 from rlsched.profiler.logs.log import as_number
 
 from .command_file import script_name
-from .seeds import is_irrelevant, is_seed
+from .seeds import is_seed
 
 _SCRIPT = "script"
 _POSITIONAL = re.compile(r"argument \d+")
@@ -18,21 +19,8 @@ _END_OF_COMMAND = re.compile(r"\||[\d&]?>")
 _OPTION = re.compile(r"--?[A-Za-z]")
 _ASSIGNMENT = re.compile(r"[-+]{0,2}(?P<name>[A-Za-z_][\w./-]*)=(?P<value>.*)", re.DOTALL)
 _MAY_NAME_A_RUN = re.compile(r"^(?:name|id)$|(?:dir|folder|prefix|suffix)$", re.IGNORECASE)
-_SECRET_NAME = (
-    r"(?:(?:api|access|private|wandb|secret)[-_.]?key|(?<!pad_)(?<![eb]os_)token|passw(?:or)?d|secret)"
-)
-_SECRET = re.compile(
-    rf"""({_SECRET_NAME}=|(?<!\S)--[\w.-]{{0,40}}?{_SECRET_NAME} +(?!-))(?:[^\s"';]|"[^"]*+"|'[^']*+')++"""
-    r"|(://[^/\s:@]{1,100}:)[^/\s@]{1,200}(?=@)",
-    re.IGNORECASE,
-)
 _MAX_WORDS = 200
 _MAX_SHOWN_CHARACTERS = 60
-
-
-def without_secrets(line: str) -> str:
-    """Return a command with *** for each password, token and API key that it names as such."""
-    return _SECRET.sub(lambda secret: f"{secret[1] or secret[2]}***", line)
 
 
 class _Parsed(NamedTuple):
@@ -120,6 +108,16 @@ def labels_of(all_params: Sequence[Mapping[str, str]]) -> list[str]:
     return [
         " ".join(_shown(name, value) for name, value in params.items() if copies[name, value] < count)
         for params in all_params
+    ]
+
+
+def distinct_names(all_params: Sequence[Mapping[str, str]], own_names: Sequence[str]) -> list[str]:
+    """Name each job by its parameters, and by its own name too if those do not tell it from another."""
+    labels = labels_of(all_params)
+    copies = Counter(labels)
+    return [
+        f"{label} ({own})" if label and copies[label] > 1 else label or own
+        for label, own in zip(labels, own_names, strict=True)
     ]
 
 

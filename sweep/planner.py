@@ -13,7 +13,7 @@ from rlsched.common.objects.values import NamespacedName, Pod
 from rlsched.common.objects.workloads import MAX_PODS
 from rlsched.predictor.correction.table import Corrections
 from rlsched.predictor.sharing.fallback import FallbackPredictor
-from rlsched.predictor.sharing.profile_summary import ProfileSummary
+from rlsched.predictor.sharing.profile_summary import ProfileSummary, is_far_more
 from rlsched.scheduler.placement.cluster import Cluster
 from rlsched.scheduler.placement.decide import decide, evaluate_on
 from rlsched.scheduler.placement.decision import Decision, Level
@@ -27,7 +27,6 @@ from .gpus import GpuSharing
 from .groups import Family, SeedGroup
 from .job import SweepJob
 from .memory import MemoryWatch
-from .profiling import is_far_more
 from .workstation import Workstation
 
 # A job that adds less than this to the yield would only slow the others, and delay their results.

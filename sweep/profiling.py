@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from rlsched.common.api.job_profile import profile_named
+from rlsched.predictor.sharing.profile_summary import is_far_more
 from rlsched.profiler.jobs.job import Job
 from rlsched.profiler.jobs.sampler import Sampler
 from rlsched.profiler.measuring.passive import PassiveProfiler, is_settled
@@ -12,15 +13,7 @@ from .folder import Folder
 from .groups import SeedGroup
 from .job import SweepJob
 
-# A job's use is beyond its profile above this multiple of the profiled cores, and so many more.
-_TOLERATED_FACTOR = 1.5
-_TOLERATED_CORES = 0.25
 _SAMPLES_TO_REFUTE = 3
-
-
-def is_far_more(cores: float, expected_cores: float) -> bool:
-    """Return whether a job's use of the CPUs is beyond what a profile or a guess allows for."""
-    return cores > _TOLERATED_FACTOR * expected_cores + _TOLERATED_CORES
 
 
 class _Profiled(NamedTuple):

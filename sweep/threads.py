@@ -6,12 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlsched.common.api.job_profile import ProfileSpec
+from rlsched.common.command_lines import sets_threads
 from rlsched.common.objects.values import Node
 from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.measuring.thread_variables import PASSIVE, thread_count_variables
 
-_THREAD_VARIABLE = r"(?:OMP|MKL|OPENBLAS|BLIS|NUMEXPR)_NUM_THREADS|OMP_WAIT_POLICY|TF_NUM_INTRAOP_THREADS"
-_SETS_THREADS = re.compile(rf"\b(?:{_THREAD_VARIABLE})=")
 _SETS_CPUS = re.compile(r"\b(?:taskset|numactl)\b")
 _PYTHON_FILE = re.compile(r"(?<![\w./-])[\w./-]{1,300}\.py\b")
 _IMPORT = re.compile(rb"^(?:import|from) (\w+)", re.MULTILINE)
@@ -26,8 +25,7 @@ def share_of_cores(node: Node, jobs: int) -> int:
 
 def has_own_threads(command: Command) -> bool:
     """Return whether the user has set a thread variable: for all jobs, for this one, or in its line."""
-    names = (name for name, value in command.environment.items() if value)
-    return bool(_SETS_THREADS.search(" ".join([*(f"{name}=" for name in names), *command.argv])))
+    return sets_threads([name for name, value in command.environment.items() if value], command.argv)
 
 
 def has_own_cpus(command: Command) -> bool:

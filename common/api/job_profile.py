@@ -220,10 +220,10 @@ class Measurement(ClosedSchema):
 
 
 class Estimation(ClosedSchema):
-    """This gives a 90% interval for the rate of a job that never ran."""
+    """This gives a 90% interval for the rate of a job that never ran, or never ran alone."""
 
-    low_steps_per_s: PositiveAmount = Field(description="The interval's lower end.")
-    high_steps_per_s: PositiveAmount = Field(description="The interval's upper end.")
+    low_steps_per_s: PositiveAmount | None = Field(None, description="The interval's lower end.")
+    high_steps_per_s: PositiveAmount | None = Field(None, description="The interval's upper end.")
     extrapolated: bool = Field(False, description="Whether its settings lie beyond those that were measured.")
     warnings: tuple[str, ...] = Field((), description="What to know before relying on the figures.")
 
@@ -233,10 +233,12 @@ class ProfileSpec(ClosedSchema):
 
     basis: Literal["measured", "estimated"] = Field(
         "measured",
-        description="Whether the job was run, or its figures were estimated from its settings.",
+        description="Whether the job was seen alone, or its figures were estimated.",
         json_schema_extra={"default": "measured"},  # the API server fills it in, for the rule on `spec`
     )
-    steps_per_s: PositiveAmount = Field(description="The rate alone, after the warm-up.")
+    steps_per_s: PositiveAmount | None = Field(
+        None, description="The rate alone, after the warm-up. Absent if the job's progress could not be read."
+    )
     cpu: Cpu
     threads: Threads
     memory: Memory
@@ -263,6 +265,8 @@ class ProfileSpec(ClosedSchema):
         needed = "measurement" if self.basis == "measured" else "estimation"
         if getattr(self, needed) is None:
             raise ValueError(f"{needed}: missing from a profile whose basis is {self.basis}")
+        if self.probes and self.steps_per_s is None:
+            raise ValueError("stepsPerS: missing from a profile that has probes")
         return self
 
     @property

@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field, WithJsonSchema
 
-from ..files.schema import Count, Schema
-from .job_profile import Bytes, Cores
+from ..files.schema import Amount, Count, Schema
+from .job_profile import Bytes, Cores, Share
 from .resource import ApiResource, PrinterColumn
 
 MAX_PODS = 1000
@@ -47,6 +47,42 @@ class GpuCard(Schema):
     )
 
 
+class PodLately(Schema):
+    """This says how a pod has fared in the agent's last six readings."""
+
+    cpu_cores: Cores = Field(description="The cores that it used.")
+    steps_per_s: Amount | None = Field(None, description="The rate that its log shows.")
+    is_from_bar: bool | None = Field(None, description="Whether that is the rate of a progress bar.")
+    gpu_utilisation: Share | None = Field(None, description="The share of the time in which it ran a kernel.")
+    is_starved: bool | None = Field(None, description="Whether it wanted more CPU or GPU time than it got.")
+    starved_by: str | None = Field(
+        None,
+        max_length=64,
+        description="The UID of the pod that was most in its way. Absent if that was no pod.",
+    )
+
+
+class PodAlone(Schema):
+    """This is what a pod has shown of how it runs alone. The service makes a JobProfile of it."""
+
+    is_quiet: bool = Field(description="Whether no neighbour was in its way while this was measured.")
+    duration_s: Amount = Field(description="How long it was measured.")
+    used_cores: Cores = Field(description="The cores that it used.")
+    wanted_cores: Cores = Field(description="The cores that it would have used alone.")
+    steps_per_s: Amount | None = Field(None, description="The rate that its log shows.")
+    is_from_bar: bool | None = Field(None, description="Whether that is the rate of a progress bar.")
+    startup_s: Amount | None = Field(
+        None, description="From its start to the first step count that was read."
+    )
+    peak_memory_bytes: Bytes = Field(description="The most that it has held, without cached files.")
+    projected_memory_bytes: Bytes | None = Field(
+        None, description="What it will hold if it keeps growing. Absent while that is unknown."
+    )
+    gpu_memory_bytes: Bytes | None = Field(None, description="The most that it has held on one GPU.")
+    gpu_utilisation: Share | None = Field(None, description="The share of the time in which it ran a kernel.")
+    image_digest: str | None = Field(None, max_length=64, description="The end of its image's digest.")
+
+
 class PodLoad(Schema):
     """This is what one pod was using."""
 
@@ -58,6 +94,8 @@ class PodLoad(Schema):
     gpu_numa_node: _NumaNode | None = Field(
         None, description="The NUMA node of the GPUs that the pod uses, if they are all on one."
     )
+    lately: PodLately | None = None
+    alone: PodAlone | None = None
 
 
 class NodeLoadSpec(Schema):

@@ -94,9 +94,19 @@ class KubeClient:
         with self._request(method, path, body, query, timeout_s) as response:
             return _decode(response.read(), self.host)
 
-    def pages(self, path: str, selector: str) -> Iterator[Json]:
+    def read(self, path: str, query: Mapping[str, object], timeout_s: float = 60.0) -> bytes:
+        """Return a response that is not JSON, such as a pod's log."""
+        with self._request("GET", path, None, query, timeout_s) as response:
+            return response.read()
+
+    def items(self, path: str, selector: str = "", labels: str = "") -> Iterator[Json]:
+        """Yield the objects of a list, as `pages` finds them."""
+        for page in self.pages(path, selector, labels):
+            yield from page["items"] or ()
+
+    def pages(self, path: str, selector: str, labels: str = "") -> Iterator[Json]:
         """Yield the pages of a list, all from one snapshot. `selector` is a field selector."""
-        query: dict[str, object] = {"limit": _PAGE_SIZE, "fieldSelector": selector}
+        query: dict[str, object] = {"limit": _PAGE_SIZE, "fieldSelector": selector, "labelSelector": labels}
         while True:
             page = self.call("GET", path, query=query, timeout_s=30)
             if not isinstance(page.get("metadata"), dict) or "items" not in page:

@@ -16,6 +16,10 @@ MIN_RETENTION = "rlsched.io/min-retention"
 GANG_SIZE = "rlsched.io/gang-size"
 GPU_MEMORY = "rlsched.io/gpu-memory"
 STEPS_REGEX = "rlsched.io/steps-regex"
+MOVABLE = "rlsched.io/movable"
+TUNE = "rlsched.io/tune"
+# Users set this label on a namespace, or on a pod that is to differ from its namespace.
+MANAGED = "rlsched.io/managed"
 # Users set these labels on a pod.
 GANG = "rlsched.io/gang"
 ROLE = "rlsched.io/role"
@@ -24,6 +28,17 @@ RETENTION = "rlsched.io/predicted-retention"
 DECISION = "rlsched.io/decision"
 # rlsched writes this annotation on a gang's members once enough of them are bound.
 GANG_WHOLE = "rlsched.io/gang-whole"
+# rlsched writes this annotation on a new pod, to say which thread variables it has set.
+TUNED = "rlsched.io/tuned"
+# rlsched writes this annotation on a pod that replaces one which it has moved.
+MOVED = "rlsched.io/moved-at"
+# `rlsched submit` puts this label on its Jobs and their pods.
+SWEEP = "rlsched.io/sweep"
+# These annotations keep the Cluster Autoscaler and Karpenter from removing a pod's node.
+KEEP_NODE = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 # rlsched changes this annotation on a waiting pod, to make kube-scheduler try it again.
 WOKEN = "rlsched.io/woken-at"
 
@@ -39,12 +54,21 @@ def _parse_floor(text: str) -> float:
     return float(text)
 
 
+def _parse_switch(text: str) -> bool:
+    if text not in ("true", "false"):
+        raise ValueError(f'expected "true" or "false", found {text[:40]!r}')
+    return text == "true"
+
+
 _PARSERS: dict[str, Callable[[str], Any]] = {
     PROFILE: check_name,
     MIN_RETENTION: _parse_floor,
     GPU_MEMORY: parse_quantity,
+    MOVABLE: _parse_switch,
+    TUNE: _parse_switch,
 }
-_KNOWN = (*_PARSERS, GANG_SIZE, GANG, ROLE, STEPS_REGEX, RETENTION, DECISION, GANG_WHOLE, WOKEN)
+_WRITTEN = (RETENTION, DECISION, GANG_WHOLE, WOKEN, TUNED, MOVED, SWEEP)
+_KNOWN = (*_PARSERS, GANG_SIZE, GANG, ROLE, STEPS_REGEX, MANAGED, *_WRITTEN)
 
 
 def parse_annotations(annotations: Mapping[str, str]) -> tuple[dict[str, Any], str | None]:
@@ -70,6 +94,8 @@ def ineffective_key_notes(annotations: Mapping[str, str], labels: Mapping[str, s
     for key in (*_PARSERS, STEPS_REGEX):
         if key in labels and key not in annotations:
             yield f"the label {key} has no effect: it must be an annotation"
+    if MANAGED in annotations and MANAGED not in labels:
+        yield f"the annotation {MANAGED} has no effect: it must be a label"
 
 
 def misspelt_node_labels(labels: Mapping[str, str]) -> Iterator[str]:

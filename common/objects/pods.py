@@ -14,11 +14,15 @@ from .annotations import (
     GANG_SIZE,
     GANG_WHOLE,
     GPU_MEMORY,
+    KEEP_NODE,
     MIN_RETENTION,
+    MOVABLE,
+    MOVED,
     PROFILE,
     ineffective_key_notes,
     parse_annotations,
 )
+from .fingerprint import fingerprint_of
 from .membership import (
     JOB,
     JOBSET,
@@ -34,6 +38,7 @@ from .schemas import Container, Metadata, PodObject, PodSpec, PodStatus, Selecto
 from .topology_rules import requirements_of, topology_rules_of
 from .values import (
     NO_TOPOLOGY_RULES,
+    SCHEDULER_NAME,
     AffinityTerm,
     Owner,
     Pod,
@@ -46,9 +51,7 @@ from .values import (
 
 _CACHED_LABEL_SETS = 4096
 _JOB_LABELS = (JOB, JOBSET, KUBEFLOW_JOB, VOLCANO_JOB_NAME)
-_ADVICE_ON_PREEMPTION = re.compile(
-    r"\.?,? (preemption: |no new claims to deallocate|still not schedulable).*"
-)
+ADVICE_ON_PREEMPTION = re.compile(r"\.?,? (preemption: |no new claims to deallocate|still not schedulable).*")
 # The API server adds these to every pod.
 _DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{state}", "Exists", "", "NoExecute")
@@ -77,6 +80,9 @@ def to_pod(pod: PodObject) -> Pod:
     created = metadata.creation_timestamp
     topology_rules = topology_rules_of(spec, metadata.labels)
     in_gang = membership.gang_name is not None
+    will_end = _will_end(pod)
+    is_job = spec.scheduler_name == SCHEDULER_NAME and (will_end or in_gang)
+    is_movable = annotations.get(MOVABLE, False)
     value = Pod(
         namespace=sys.intern(metadata.namespace or "default"),
         name=metadata.name,
@@ -88,6 +94,10 @@ def to_pod(pod: PodObject) -> Pod:
         whole_cpus=whole_cpus(spec),
         gpu_reserved_share=_gpu_reserved_share(spec),
         thread_environment=_thread_environment(spec),
+        fingerprint=sys.intern(fingerprint_of(pod, membership))
+        if is_job and PROFILE not in annotations
+        else None,
+        is_movable=is_movable and MOVED not in metadata.annotations,
         profile_name=annotations.get(PROFILE),
         min_retention=annotations.get(MIN_RETENTION),
         gpu_memory_bytes=None if gpu_memory is None else math.ceil(gpu_memory),
@@ -95,23 +105,29 @@ def to_pod(pod: PodObject) -> Pod:
         gang_size=membership.gang_size,
         role=membership.role,
         task=membership.task,
-        owner=_owner(metadata) if in_gang else None,
+        owner=_owner(metadata) if in_gang or is_movable else None,
         precedes_members=membership.precedes_members,
         saw_gang_whole=GANG_WHOLE in metadata.annotations,
         labels=_shared_labels(tuple(metadata.labels.items())),
         topology_rules=topology_rules,
         claims=_claims(pod),
         node_selector=spec.node_selector,
-        required_affinity=None if required is None else tuple(map(_term, required.node_selector_terms)),
-        preferred_affinity=tuple(PreferredTerm(each.weight, _term(each.preference)) for each in preferred),
+        required_affinity=None
+        if required is None
+        else tuple(map(affinity_term, required.node_selector_terms)),
+        preferred_affinity=tuple(
+            PreferredTerm(each.weight, affinity_term(each.preference)) for each in preferred
+        ),
         tolerations=_tolerations(spec),
         has_soft_preferences=_has_soft_preferences(spec),
         scheduler_name=sys.intern(spec.scheduler_name),
         priority=spec.priority,
+        may_preempt=spec.preemption_policy != "Never",
+        instructs_autoscalers=not KEEP_NODE.keys().isdisjoint(metadata.annotations),
         created_at=seconds_of(created) if created else math.inf,
         nominated_node=pod.status.nominated_node_name or None,
         is_workload=not is_daemon_or_static,
-        will_end=_will_end(pod),
+        will_end=will_end,
         gated=bool(spec.scheduling_gates),
         terminating=metadata.deletion_timestamp is not None,
         finished=pod.status.phase in ("Succeeded", "Failed"),
@@ -183,11 +199,12 @@ def _kube_scheduler_refusal(status: PodStatus) -> str | None:
     for condition in status.conditions:
         is_refusal = condition.type == "PodScheduled" and condition.reason == "Unschedulable"
         if is_refusal and " rlsched: " not in condition.message:
-            return _ADVICE_ON_PREEMPTION.sub("", condition.message)
+            return ADVICE_ON_PREEMPTION.sub("", condition.message)
     return None
 
 
-def _term(term: SelectorTerm) -> AffinityTerm:
+def affinity_term(term: SelectorTerm) -> AffinityTerm:
+    """Return a node selector term as a value."""
     return AffinityTerm(requirements_of(term.match_expressions), requirements_of(term.match_fields))
 
 

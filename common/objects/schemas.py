@@ -91,10 +91,12 @@ class Container(Schema):
     """This parses a Kubernetes Container."""
 
     name: Text = ""
+    image: Text = ""
     command: tuple[Text, ...] = ()
     args: tuple[Text, ...] = ()
     working_dir: str | None = None
     env: tuple[Variable, ...] = ()
+    env_from: tuple[dict[str, Any], ...] = ()
     ports: tuple[ContainerPort, ...] = ()
     resources: ResourceSpec | None = None
     restart_policy: str = ""
@@ -223,6 +225,7 @@ class PodSpec(Schema):
     scheduling_group: SchedulingGroup = SchedulingGroup()
     workload_ref: dict[str, Any] | None = None  # Only Kubernetes 1.35 has this.
     priority: int = 0
+    preemption_policy: str = ""
     active_deadline_seconds: Annotated[int, Field(ge=1, le=10**10)] | None = None
 
 
@@ -242,6 +245,7 @@ class ContainerStatus(Schema):
     """This parses a Kubernetes ContainerStatus."""
 
     name: str = ""
+    image_id: str = Field("", alias="imageID")
     state: ContainerState = ContainerState()
     resources: ResourceSpec | None = None
     allocated_resources: Quantities

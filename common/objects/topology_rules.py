@@ -41,11 +41,11 @@ def _host_ports(spec: PodSpec) -> Iterator[HostPort]:
 
 def _pod_term(term: PodAffinityTerm, labels: Mapping[str, str]) -> PodTerm:
     selector = (
-        *_selector(term.label_selector),
+        *selector_of(term.label_selector),
         *_by_own_labels(term.match_label_keys, "In", labels),
         *_by_own_labels(term.mismatch_label_keys, "NotIn", labels),
     )
-    namespace_selector = None if term.namespace_selector is None else _selector(term.namespace_selector)
+    namespace_selector = None if term.namespace_selector is None else selector_of(term.namespace_selector)
     return PodTerm(term.topology_key, selector, term.namespaces, namespace_selector)
 
 
@@ -53,7 +53,7 @@ def _spread_constraints(spec: PodSpec, labels: Mapping[str, str]) -> Iterator[Sp
     for each in spec.topology_spread_constraints:
         if each.when_unsatisfiable == "ScheduleAnyway":
             continue
-        selector = (*_selector(each.label_selector), *_by_own_labels(each.match_label_keys, "In", labels))
+        selector = (*selector_of(each.label_selector), *_by_own_labels(each.match_label_keys, "In", labels))
         yield SpreadConstraint(
             PodTerm(each.topology_key, selector),
             max_skew=each.max_skew,
@@ -63,7 +63,7 @@ def _spread_constraints(spec: PodSpec, labels: Mapping[str, str]) -> Iterator[Sp
         )
 
 
-def _selector(selector: LabelSelector | None) -> tuple[Requirement, ...]:
+def selector_of(selector: LabelSelector | None) -> tuple[Requirement, ...]:
     if selector is None:
         return _NOTHING
     equal = (Requirement(key, "In", (value,)) for key, value in sorted(selector.match_labels.items()))

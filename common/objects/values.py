@@ -1,7 +1,7 @@
 """Define pods and nodes as frozen values, reduced to what placement needs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ Resources = Mapping[str, int]
 GPU = "nvidia.com/gpu"
 SHARED_GPU = "nvidia.com/gpu.shared"
 MIG_PREFIX = "nvidia.com/mig-"
+SCHEDULER_NAME = "rlsched"  # A pod opts in by giving this as its `schedulerName`.
 # These are node labels.
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -90,6 +91,9 @@ class AffinityTerm(NamedTuple):
     fields: tuple[Requirement, ...]
 
 
+VolumeAffinity = Sequence[Sequence[AffinityTerm]]  # A node must match one term of each volume's.
+
+
 class PreferredTerm(NamedTuple):
     """A PreferredTerm is one term of a pod's preferred node affinity."""
 
@@ -164,7 +168,11 @@ class Pod:
     gpu_reserved_share: float | None = None
     thread_environment: Mapping[str, str] = field(default_factory=dict)  # such as OMP_NUM_THREADS
 
-    # These three come from its `rlsched.io/` annotations.
+    # The name of its automatic profile. Only our jobs and gangs' members have one, if they name none.
+    fingerprint: str | None = None
+
+    # These four come from its `rlsched.io/` annotations.
+    is_movable: bool = False  # It may be evicted to a better node, and does not replace a pod that was.
     profile_name: str | None = None  # a JobProfile in its namespace
     min_retention: float | None = None  # its floor: the lowest retention that it accepts
     gpu_memory_bytes: int | None = None  # the GPU memory that it says it needs
@@ -172,7 +180,7 @@ class Pod:
     gang_name: str | None = None
     gang_size: int | None = None  # None where a PodGroup or another member gives it
     role: Role | None = None
-    # These four are filled in only for members of gangs.
+    # These four are filled in only for members of gangs, and `owner` for movable pods too.
     task: str | None = None  # its part of the gang, for a PodGroup that gives a size for each
     owner: Owner | None = None  # its controller, which also tells two runs of a gang with one name apart
     precedes_members: bool = False  # Its controller may make other members only once this one has a node.
@@ -196,6 +204,8 @@ class Pod:
 
     scheduler_name: str = ""
     priority: int = 0
+    may_preempt: bool = True  # false under `preemptionPolicy: Never`
+    instructs_autoscalers: bool = False  # It says itself whether its node may be removed under it.
     created_at: float = math.inf  # in seconds since 1970; a pod that does not exist yet is the newest
     nominated_node: str | None = None  # where kube-scheduler expects to put it, as after preempting for it
     is_workload: bool = True  # false for DaemonSet and static pods
@@ -213,8 +223,9 @@ class Pod:
 
     @property
     def profile(self) -> NamespacedName | None:
-        """Return the name of the JobProfile that it asks for, which need not exist."""
-        return NamespacedName(self.namespace, self.profile_name) if self.profile_name else None
+        """Return the JobProfile that it names, or else its automatic one. That need not exist."""
+        name = self.profile_name or self.fingerprint
+        return NamespacedName(self.namespace, name) if name else None
 
     @property
     def gang(self) -> NamespacedName | None:

@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlsched.common.api.correction_log import ProfileSamples
+from rlsched.common.objects.fingerprint import AUTOMATIC_PREFIX
 
 from ..arrays import Floats
-from ..sharing.correction import Correction
+from ..sharing.correction import NO_CORRECTION, Correction
 from .table import ProfileCorrection, ProfileKey, TypeCorrections
 
 _SPEED, _CPU, _GPU, _OCCUPANCY = range(4)
@@ -60,7 +61,26 @@ class _Rows(NamedTuple):
 
 
 def fit_corrections(profiles: Sequence[ProfileSamples]) -> TypeCorrections:
-    """Return the corrections that these samples of one type of node call for. There must be some."""
+    """Return the corrections that these samples of one type of node call for. There must be some.
+
+    Anyone who can run a pod can get automatic profiles, and print false steps. So their samples correct
+    only mildly, and not at all a profile that a user has written and that has samples of its own.
+    """
+    written = [each for each in profiles if not each.profile.partition("/")[2].startswith(AUTOMATIC_PREFIX)]
+    of_all = _fit(profiles)
+    if len(written) == len(profiles):
+        return of_all
+    of_written = _fit(written) if written else TypeCorrections(NO_CORRECTION, {})
+    mild = {
+        key: own._replace(correction=own.correction.within_reason(of_written.default))
+        for key, own in of_all.by_profile.items()
+    }
+    return TypeCorrections(
+        of_all.default.within_reason(of_written.default), {**mild, **of_written.by_profile}
+    )
+
+
+def _fit(profiles: Sequence[ProfileSamples]) -> TypeCorrections:
     rows = _rows(profiles)
     knows_rate = np.array([each.is_rate_of_node_type for each in profiles])
     free = _regress(rows, knows_rate)

@@ -51,7 +51,7 @@ def measured_solo(records: Sequence[JobRecord]) -> SoloFigures:
     """Return the figures that were measured for these jobs."""
     specs = [record.profile.spec for record in records]
     return SoloFigures(
-        seconds_per_step=np.array([1 / spec.steps_per_s for spec in specs]),
+        seconds_per_step=np.array([1 / (spec.steps_per_s or np.nan) for spec in specs]),
         cores=np.array([spec.cpu.cores for spec in specs]),
         runnable=np.array([spec.cpu.cores + spec.cpu.queue_wait_cores for spec in specs]),
         memory_bytes=np.array([spec.memory.peak_bytes for spec in specs], dtype=float),

@@ -12,6 +12,7 @@ from rlsched.common.objects.values import Processor
 from ..sharing.batch import Batch, ColocatedJob, JobMix
 from ..sharing.demand import demand_of
 from ..sharing.profile_summary import ProfileSummary
+from ..sharing.protocol import Predictor
 
 _ALONE_BELOW = 0.125  # a job counts as alone if its neighbours use less than this share of the node's cores
 _HIGHEST_RETENTION = 2.0  # beyond this, the pod is not the job that was profiled
@@ -72,6 +73,22 @@ def observed_mixes(logs: Iterable[ObservationLogSpec], find: FindProfile) -> lis
         names = tuple((member.profile or "").rpartition("/")[2] for member in observation.members)
         mixes.append(ObservedMix(mix, names, retentions, observation.taken_at))
     return mixes
+
+
+def prediction_errors(
+    logs: Iterable[ObservationLogSpec], find: FindProfile, predictor: Predictor, since: str = ""
+) -> list[float]:
+    """Return how far the predicted retention is from each that was observed after the time `since`."""
+    cases = [case for case in observed_mixes(logs, find) if case.taken_at > since]
+    if not cases:
+        return []
+    forecast = predictor.predict_mixes([case.mix for case in cases])
+    return [
+        abs(predicted - min(1.0, measured))
+        for index, case in enumerate(cases)
+        for predicted, measured in zip(forecast.retentions(index), case.retentions, strict=True)
+        if not math.isnan(measured)
+    ]
 
 
 def _speeds_alone(observed: Iterable[_Speeds]) -> dict[_JobOnCpu, float]:

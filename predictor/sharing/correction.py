@@ -10,6 +10,9 @@ import numpy as np
 
 from ..arrays import Floats
 
+_MILD_EXPONENT = 2.0
+_MILD_OCCUPANCY_LOSS = 0.4
+
 
 class Correction(NamedTuple):
     """A Correction says how one job's real speeds on one type of node differ from the model's."""
@@ -20,6 +23,17 @@ class Correction(NamedTuple):
     occupancy_loss: float = 0.0
     interval_scale: float = 1.0
     solo_speed: float = 1.0  # its speed alone there, over that in its profile
+
+    def within_reason(self, vouched: "Correction") -> "Correction":
+        """Return this correction, but no harsher than a mild one, or than one that has better grounds.
+
+        Corrections rest on what jobs print. A mild one leaves a job that has a free core over half its speed.
+        """
+        return self._replace(
+            cpu_exponent=min(self.cpu_exponent, max(_MILD_EXPONENT, vouched.cpu_exponent)),
+            gpu_exponent=min(self.gpu_exponent, max(_MILD_EXPONENT, vouched.gpu_exponent)),
+            occupancy_loss=min(self.occupancy_loss, max(_MILD_OCCUPANCY_LOSS, vouched.occupancy_loss)),
+        )
 
 
 NO_CORRECTION = Correction()

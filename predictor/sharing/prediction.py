@@ -1,5 +1,6 @@
 """These types hold a predictor's answers, for one job and for a whole batch."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -16,8 +17,8 @@ class Prediction:
     """A Prediction gives the share of its solo speed that a job keeps, with a 90% interval.
 
     The interval runs from `low` to `high`. `basis` is that of the job's profile: "measured" or "estimated".
-    For a job without one, it is "requests", and `steps_per_s` is None. `extrapolated` is true where the node
-    or the load lies outside what the model was trained on.
+    For a job without one, it is "requests". `steps_per_s` is None unless a profile gives the job's rate.
+    `extrapolated` is true where the node or the load lies outside what the model was trained on.
     """
 
     retention: float
@@ -90,4 +91,5 @@ class BatchPrediction:
             return Prediction(retention, low, high, None, "requests", False)
         steps_per_s = self._solo_steps_per_s[row].item() * retention
         basis: Basis = "estimated" if profile.estimated else "measured"
-        return Prediction(retention, low, high, steps_per_s, basis, extrapolated)
+        known_rate = None if math.isnan(steps_per_s) else steps_per_s
+        return Prediction(retention, low, high, known_rate, basis, extrapolated)

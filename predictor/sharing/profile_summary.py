@@ -8,6 +8,14 @@ from rlsched.common.api.job_profile import PROGRESS_BAR, Gpu, ProfileSpec, Threa
 
 SPINS_BELOW = 0.75  # a thread pool whose efficiency under the probes is below this is taken to spin
 _BARRIER_SWITCHES = 5000  # in a CPU second, from which on a pool's threads sleep at every barrier
+# A job's use is beyond its profile above this multiple of the profiled cores, and so many more.
+_TOLERATED_FACTOR = 1.5
+_TOLERATED_CORES = 0.25
+
+
+def is_far_more(cores: float, expected_cores: float) -> bool:
+    """Return whether a job's use of the CPUs is beyond what a profile or a guess allows for."""
+    return cores > _TOLERATED_FACTOR * expected_cores + _TOLERATED_CORES
 
 
 def _or_nan(value: float | None) -> float:
@@ -48,6 +56,7 @@ class ProfileSummary(NamedTuple):
     cpu_model: str = ""
     taken_at: str | None = None  # None unless the profile was measured
     counts_bar: bool = False  # its steps are those of a progress bar
+    startup_s: float = 0.0  # from its start to its first step, as far as that is known
 
     def __hash__(self) -> int:
         return hash((self.cores, self.threads, self.steps_per_s))
@@ -74,7 +83,7 @@ class ProfileSummary(NamedTuple):
         is_passive = threads.environment.get("OMP_WAIT_POLICY", "").upper() == "PASSIVE"
         is_set_by_variables = threads_set_by(threads.environment) == threads.largest_pool
         return cls(
-            steps_per_s=spec.steps_per_s,
+            steps_per_s=_or_nan(spec.steps_per_s),
             cores=spec.cpu.cores,
             queue_wait_cores=spec.cpu.queue_wait_cores,
             switches_per_s=_or_nan(spec.cpu.voluntary_switches_per_s),
@@ -104,6 +113,7 @@ class ProfileSummary(NamedTuple):
             cpu_model=spec.machine.cpu_model,
             taken_at=spec.measurement.taken_at if spec.measurement else None,
             counts_bar=spec.training is not None and spec.training.framework == PROGRESS_BAR,
+            startup_s=spec.measurement.startup_s if spec.measurement else 0.0,
         )
 
 

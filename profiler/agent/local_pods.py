@@ -13,6 +13,7 @@ from rlsched.common.objects.values import ObjectKey, Pod
 from ..logs.log import as_number
 
 _MIRROR = "kubernetes.io/config.mirror"
+_DIGEST_CHARACTERS = 12
 
 
 class LocalPod(NamedTuple):
@@ -24,6 +25,8 @@ class LocalPod(NamedTuple):
     predicted_retention: float | None  # as the scheduler predicted at binding
     running_since_s: float | None  # since 1970; None until its job has started
     mirror_of: str | None = None  # for a static pod's mirror, the kubelet's own UID for that pod
+    image_digest: str | None = None  # the end of that of its job's image, once a kubelet has reported it
+    memory_limit_bytes: int | None = None  # None unless each of its containers has one
 
     @property
     def cgroup_uid(self) -> str:
@@ -54,6 +57,7 @@ class LocalPods(EventHandler):
         pod = to_pod(parsed)
         annotations = parsed.metadata.annotations
         container = parsed.spec.containers[0].name
+        statuses = parsed.status.container_statuses
         predicted = as_number(annotations.get(RETENTION))
         self._pods[pod.key] = LocalPod(
             pod=pod,
@@ -62,10 +66,20 @@ class LocalPods(EventHandler):
             predicted_retention=predicted if predicted is not None and 0 <= predicted <= 1 else None,
             running_since_s=_running_since_s(parsed, container),
             mirror_of=annotations.get(_MIRROR),
+            memory_limit_bytes=_memory_limit_bytes(parsed),
+            image_digest=next(
+                (each.image_id[-_DIGEST_CHARACTERS:] for each in statuses if each.name == container), None
+            )
+            or None,
         )
 
     def remove(self, key: ObjectKey) -> None:
         self._pods.pop(key, None)
+
+
+def _memory_limit_bytes(pod: PodObject) -> int | None:
+    limits = [each.resources.limits.get("memory", 0) if each.resources else 0 for each in pod.spec.containers]
+    return int(sum(limits)) if all(limits) else None
 
 
 def _running_since_s(pod: PodObject, container: str) -> float | None:

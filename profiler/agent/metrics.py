@@ -34,6 +34,9 @@ _POD_METRICS = (
         "cpu_throttled_seconds_total", "Time held back by a limit", lambda pod: pod.use.totals.throttled_s
     ),
     _PodMetric("cpu_request_cores", "The CPU request", lambda pod: pod.local.pod.request_cores),
+    _PodMetric(
+        "memory_request_bytes", "The memory request", lambda pod: pod.local.pod.requests.get("memory", 0)
+    ),
     _PodMetric("memory_bytes", "The working set", lambda pod: pod.use.totals.memory_bytes),
     _PodMetric(
         "gpu_memory_bytes", "On the GPU where it has most", lambda pod: pod.use.gpu_memory_bytes or None

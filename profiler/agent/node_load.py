@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from rlsched.common.api.node_load import MAX_GPUS, MAX_PODS, NodeLoadSpec, PodLoad
+from rlsched.common.api.node_load import MAX_GPUS, MAX_PODS, NodeLoadSpec, PodAlone, PodLoad
 
 from .local_pods import LocalPod
+from .measuring import LATELY_INTERVALS, PodMeter
 from .usage import NodeUse
 
 HEARTBEAT_S = 60.0
@@ -22,6 +23,7 @@ def describe_load(
     pods: Mapping[str, LocalPod],
     topology_manager_policy: str | None = None,
     cpu_manager_policy: str | None = None,
+    meters: Mapping[str, PodMeter] | None = None,
 ) -> NodeLoadSpec | None:
     """Return the NodeLoad for this reading, or None at the first reading, which gives no rates.
 
@@ -39,11 +41,14 @@ def describe_load(
         if cores is not None and cores < local.pod.request_cores and _is_starting(local, use.at_s):
             node_cores -= cores  # or it would count twice: by its request, and as use outside pods
             cores = None
+        meter = meters.get(uid) if meters else None
         load = PodLoad(
             uid=local.pod.uid,
             cpu_cores=None if cores is None else round(cores, 3),
             gpu_memory_bytes=pod_use.gpu_memory_bytes,
             gpu_numa_node=pod_use.gpu_numa_node,
+            lately=meter.lately() if meter else None,
+            alone=meter.alone() if meter and local.pod.fingerprint else None,
         )
         loads.append(load)
     loads.sort(key=lambda load: load.cpu_cores or 0, reverse=True)
@@ -62,7 +67,7 @@ def _is_starting(local: LocalPod, now_s: float) -> bool:
     return local.running_since_s is None or now_s - local.running_since_s < STARTUP_S
 
 
-def is_due(load: NodeLoadSpec, written: NodeLoadSpec | None) -> bool:
+def is_due(load: NodeLoadSpec, written: NodeLoadSpec | None, interval_s: float = HEARTBEAT_S) -> bool:
     """Return whether to write this load: a heartbeat is due, or it differs much from the last one written.
 
     Writes are rationed because each reaches every scheduler replica, which then retries its pending pods.
@@ -74,7 +79,10 @@ def is_due(load: NodeLoadSpec, written: NodeLoadSpec | None) -> bool:
     if load.cpu_manager_policy != written.cpu_manager_policy:
         return True
     age_s = (load.observed_at - written.observed_at).total_seconds()
-    if not 0 <= age_s < HEARTBEAT_S:
+    heartbeat_s = HEARTBEAT_S
+    if any(pod.lately and pod.lately.is_starved for pod in (*load.pods, *written.pods)):
+        heartbeat_s = min(HEARTBEAT_S, LATELY_INTERVALS * interval_s)  # The reports then leave no gap.
+    if not 0 <= age_s < heartbeat_s:
         return True
     written_pods = {pod.uid: pod for pod in written.pods}
     for pod in load.pods:
@@ -94,7 +102,13 @@ def _pod_differs(pod: PodLoad, before: PodLoad) -> bool:
         or _cores_differ(pod.cpu_cores or 0, before.cpu_cores or 0)
         or abs(pod.gpu_memory_bytes - before.gpu_memory_bytes) > _SIGNIFICANT_GPU_BYTES
         or pod.gpu_numa_node != before.gpu_numa_node
+        or _knowledge(pod.alone) > _knowledge(before.alone)
     )
+
+
+def _knowledge(alone: PodAlone | None) -> tuple[bool, ...]:
+    """Return what a measurement can say, so that the greater gives the better profile."""
+    return () if alone is None else (alone.is_quiet, alone.steps_per_s is not None)
 
 
 def _cores_outside_pods(load: NodeLoadSpec) -> float:

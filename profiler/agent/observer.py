@@ -92,6 +92,11 @@ class Observer:
         self._notable: frozenset[str] = frozenset()
         self._period: _Period | None = None
 
+    @property
+    def logs(self) -> dict[str, PodLog]:
+        """Return the log of each job that is followed, as it was last read."""
+        return {uid: job.log for uid, job in self._jobs.items()}
+
     def observe(
         self, use: NodeUse, pods: Mapping[str, LocalPod], *, has_exclusive_cpus: bool = False
     ) -> Observation | None:

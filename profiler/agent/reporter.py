@@ -41,11 +41,11 @@ class Reporter:
         self._unwritten_observations: deque[Json] = deque(maxlen=MAX_OBSERVATIONS)
         self._last_errors: dict[str, str] = {}  # by kind, so that an error that repeats is logged once
 
-    def report(self, load: NodeLoadSpec | None, observation: Observation | None) -> None:
+    def report(self, load: NodeLoadSpec | None, observation: Observation | None, interval_s: float) -> None:
         """Write the load if it is due, and every observation that has not been written yet."""
         if observation:
             self._unwritten_observations.append(observation.to_dict())
-        if load and is_due(load, self._written_load):
+        if load and is_due(load, self._written_load, interval_s):
             self._gpu_model = load.gpus[0].model if load.gpus else None
             hardware = {"topology": self._topology.to_dict(), "cgroupVersion": self._cgroup_version}
             succeeded = self._write(NodeLoad.resource, lambda _: load.to_dict() | hardware)

@@ -18,6 +18,7 @@ from ..system.topology import read_topology
 from .cpu_manager import CpuManagerWatch
 from .kubelet import Kubelet, PolicyCache
 from .local_pods import LocalPods
+from .measuring import PodMeters
 from .metrics import AgentMetrics
 from .node_load import HEARTBEAT_S, describe_load
 from .observer import Observer
@@ -53,6 +54,7 @@ def run_agent(
     watcher = Watcher(api, local_pods)
     observer = Observer(pod_logs, window_s)
     topology = read_topology()
+    meters = PodMeters(topology, interval_s)
     cpu_manager = CpuManagerWatch(topology.threads, usage.cgroup_version)
     policies = PolicyCache(Kubelet(api, node, check_name(kubelet_account))) if kubelet_account else None
     try:
@@ -80,14 +82,15 @@ def run_agent(
         observation = None
         try:
             observation = observer.observe(use, pods, has_exclusive_cpus=cpu_manager.policy == "static")
+            meters.update(use, pods, observer.logs)
         except Exception:  # it parses whatever pods print, and must not stop the NodeLoad from being written
             _log.exception("observing step rates")
         metrics.update(use, pods, observer.rates)
         policy = policies.policy_for(use.cards.values()) if policies else None
         # With a stale list of pods, a new pod's use would count as use outside pods. So no load is written,
         # and the last one expires.
-        load = describe_load(use, pods, policy, cpu_manager.policy) if watcher.fresh else None
-        reporter.report(load, observation)
+        load = describe_load(use, pods, policy, cpu_manager.policy, meters.by_uid) if watcher.fresh else None
+        reporter.report(load, observation, interval_s)
         spent_s = time.monotonic() - began_s
 
 

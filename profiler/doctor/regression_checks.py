@@ -14,7 +14,9 @@ _TRAINING_RESULTS = ("steps", "reward")  # these differ between runs, and are no
 def regression(exam: Examination, earlier: JobProfile) -> Finding | None:
     """Report a job that is much slower than its earlier profile, with all that differs between the two."""
     spec = earlier.spec
-    if exam.steps_per_s is None or exam.steps_per_s > _REGRESSED_BELOW * spec.steps_per_s:
+    if spec.steps_per_s is None or exam.steps_per_s is None:
+        return None
+    if exam.steps_per_s > _REGRESSED_BELOW * spec.steps_per_s:
         return None
     evidence = (
         f"It makes {exam.steps_per_s:,.4g} steps a second, where the profile {earlier.name} has"

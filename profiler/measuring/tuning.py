@@ -153,6 +153,7 @@ def _trial(env: Mapping[str, str], recording: Recording) -> Trial:
     spec = summarise(recording)
     slices = [probe.slice for probe in recording.probes]
     (probe,) = spec.probes
+    assert spec.steps_per_s, "a profile with probes has a rate"
     # Steps made once the pressure was lifted are told from the others only by the rate alone, which drifts.
     resolution = _DRIFT * sum(s.duration_s - s.shared_s for s in slices) / sum(s.shared_s for s in slices)
     retention = min(1.0, max(probe.retention, resolution, 1e-4))

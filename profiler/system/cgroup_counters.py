@@ -24,6 +24,7 @@ class CgroupUse(NamedTuple):
     throttled_s: float | None
     memory_bytes: int | None  # the working set, as the kubelet counts it
     pressure_s: dict[str, float]  # the time in which some task waited for each resource
+    anonymous_bytes: int | None = None  # the memory that no file backs, and that cannot be given back
 
 
 def cgroup_folders(process: Path, observer: Path = Path("/proc/self")) -> dict[str, list[Path]]:
@@ -84,6 +85,7 @@ def read_use(folders: Iterable[Path | str]) -> CgroupUse:
         throttled_s=_seconds(counts, v1_nanoseconds="throttled_time", v2_microseconds="throttled_usec"),
         memory_bytes=_working_set_bytes(counts),
         pressure_s=pressure_s,
+        anonymous_bytes=_anonymous_bytes(counts),
     )
 
 
@@ -101,6 +103,13 @@ def _working_set_bytes(counts: dict[str, int]) -> int | None:
         return None
     inactive_bytes = counts.get("total_inactive_file", counts.get("inactive_file", 0))
     return max(0, used_bytes - inactive_bytes)
+
+
+def _anonymous_bytes(counts: dict[str, int]) -> int | None:
+    private_bytes = counts.get("total_rss", counts.get("anon"))
+    if private_bytes is None:
+        return None
+    return private_bytes + counts.get("total_shmem", counts.get("shmem", 0))
 
 
 def read_pressure_s(path: str) -> float | None:

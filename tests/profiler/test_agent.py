@@ -70,7 +70,7 @@ def test_a_v2_tree_with_every_controller_is_read_and_a_pod_may_vanish(tmp_path, 
     reader = UsageReader(tmp_path)
     first = reader.read()
     assert first.pods == {
-        UID: PodUse(CgroupUse(2.5, 10, 4, 0.3, 4000, {"cpu": 1.5}), None, 500, 0.6, gpu_index=0)
+        UID: PodUse(CgroupUse(2.5, 10, 4, 0.3, 4000, {"cpu": 1.5}, 1), None, 500, 0.6, gpu_index=0)
     }
     assert (first.cores, first.other_gpu_memory_bytes) == (None, 200)
     (folder / "cpu.stat").write_text("usage_usec 7\n")

@@ -49,7 +49,6 @@ spec:
             description: The spec holds everything that was measured or estimated
               of the job.
             required:
-            - stepsPerS
             - cpu
             - threads
             - memory
@@ -62,14 +61,14 @@ spec:
             properties:
               basis:
                 default: measured
-                description: Whether the job was run, or its figures were estimated
-                  from its settings.
+                description: Whether the job was seen alone, or its figures were estimated.
                 enum:
                 - measured
                 - estimated
                 type: string
               stepsPerS:
-                description: The rate alone, after the warm-up.
+                description: The rate alone, after the warm-up. Absent if the job's
+                  progress could not be read.
                 exclusiveMinimum: true
                 maximum: 1.0e+18
                 minimum: 0
@@ -526,10 +525,7 @@ spec:
                       type: string
               estimation:
                 description: This gives a 90% interval for the rate of a job that
-                  never ran.
-                required:
-                - lowStepsPerS
-                - highStepsPerS
+                  never ran, or never ran alone.
                 type: object
                 properties:
                   lowStepsPerS:

@@ -79,6 +79,109 @@ spec:
                       maximum: 65535
                       minimum: 0
                       type: integer
+                    lately:
+                      description: This says how a pod has fared in the agent's last
+                        six readings.
+                      required:
+                      - cpuCores
+                      type: object
+                      properties:
+                        cpuCores:
+                          description: The cores that it used.
+                          maximum: 1000000.0
+                          minimum: 0
+                          type: number
+                        stepsPerS:
+                          description: The rate that its log shows.
+                          maximum: 1.0e+18
+                          minimum: 0
+                          type: number
+                        isFromBar:
+                          description: Whether that is the rate of a progress bar.
+                          type: boolean
+                        gpuUtilisation:
+                          description: The share of the time in which it ran a kernel.
+                          maximum: 1
+                          minimum: 0
+                          type: number
+                        isStarved:
+                          description: Whether it wanted more CPU or GPU time than
+                            it got.
+                          type: boolean
+                        starvedBy:
+                          description: The UID of the pod that was most in its way.
+                            Absent if that was no pod.
+                          maxLength: 64
+                          type: string
+                    alone:
+                      description: This is what a pod has shown of how it runs alone.
+                        The service makes a JobProfile of it.
+                      required:
+                      - isQuiet
+                      - durationS
+                      - usedCores
+                      - wantedCores
+                      - peakMemoryBytes
+                      type: object
+                      properties:
+                        isQuiet:
+                          description: Whether no neighbour was in its way while this
+                            was measured.
+                          type: boolean
+                        durationS:
+                          description: How long it was measured.
+                          maximum: 1.0e+18
+                          minimum: 0
+                          type: number
+                        usedCores:
+                          description: The cores that it used.
+                          maximum: 1000000.0
+                          minimum: 0
+                          type: number
+                        wantedCores:
+                          description: The cores that it would have used alone.
+                          maximum: 1000000.0
+                          minimum: 0
+                          type: number
+                        stepsPerS:
+                          description: The rate that its log shows.
+                          maximum: 1.0e+18
+                          minimum: 0
+                          type: number
+                        isFromBar:
+                          description: Whether that is the rate of a progress bar.
+                          type: boolean
+                        startupS:
+                          description: From its start to the first step count that
+                            was read.
+                          maximum: 1.0e+18
+                          minimum: 0
+                          type: number
+                        peakMemoryBytes:
+                          description: The most that it has held, without cached files.
+                          maximum: 1000000000000000000
+                          minimum: 0
+                          type: integer
+                        projectedMemoryBytes:
+                          description: What it will hold if it keeps growing. Absent
+                            while that is unknown.
+                          maximum: 1000000000000000000
+                          minimum: 0
+                          type: integer
+                        gpuMemoryBytes:
+                          description: The most that it has held on one GPU.
+                          maximum: 1000000000000000000
+                          minimum: 0
+                          type: integer
+                        gpuUtilisation:
+                          description: The share of the time in which it ran a kernel.
+                          maximum: 1
+                          minimum: 0
+                          type: number
+                        imageDigest:
+                          description: The end of its image's digest.
+                          maxLength: 64
+                          type: string
               otherGpuMemoryBytes:
                 description: Memory in use outside any pod, on the GPU where that
                   is most.

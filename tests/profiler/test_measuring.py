@@ -1,0 +1,117 @@
+"""The agent tells from cgroups and logs what a pod does alone, and who starves it."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from rlsched.common.api.node_load import Topology
+from rlsched.common.objects.values import Pod
+from rlsched.profiler.agent.local_pods import LocalPod
+from rlsched.profiler.agent.measuring import PodMeters
+from rlsched.profiler.agent.usage import NodeUse, PodUse
+from rlsched.profiler.jobs.steps import Report
+from rlsched.profiler.system.cgroup_counters import CgroupUse
+
+
+class Node:
+    """Its two cores are read every ten seconds. The job requests a quarter of a core, and others one."""
+
+    def __init__(self, has_pressure=True):
+        self._meters = PodMeters(Topology(cpu_model="x", threads=2, cores=2), 10)
+        self._has_pressure = has_pressure
+        self._log = SimpleNamespace(latest=None, reads_bar=False, learning=None)
+        self._now_s = 0.0
+        self._waited_s = 0.0
+        self.memory_bytes = 2**20
+        self.started_s = 0.0
+        self.run(1, 0.0)
+
+    def run(self, intervals, cores, rate=None, waits=0.0, growth=0, **others):
+        for _ in range(intervals):
+            self._now_s += 10
+            self._waited_s += 10 * waits
+            self.memory_bytes += growth
+            if rate is not None:
+                self._log.latest = Report(
+                    self._now_s, 10 * rate + (self._log.latest.steps if self._log.latest else 0)
+                )
+            pressure = {"cpu": self._waited_s} if self._has_pressure else {}
+            totals = CgroupUse(0.0, None, None, None, None, pressure, self.memory_bytes)
+            uses = {name: PodUse(totals, each) for name, each in {"job": cores, **others}.items()}
+            pods = {
+                name: LocalPod(
+                    Pod(
+                        "default",
+                        name,
+                        name,
+                        requests={"cpu": 250 if name == "job" else 1000},
+                        fingerprint="auto",
+                    ),
+                    "main",
+                    None,
+                    None,
+                    self.started_s,
+                )
+                for name in uses
+                if name != "outside"
+            }
+            use = NodeUse(self._now_s, 0.0, cores + sum(others.values()), {}, uses)
+            self._meters.update(use, pods, {"job": self._log})
+        return self._meters.by_uid["job"]
+
+
+def test_a_job_is_known_soon_after_its_warm_up_and_its_start_is_left_out():
+    node = Node()
+    assert node.run(2, 1.0).alone() is None
+    alone = node.run(3, 0.2, rate=50).alone()
+    assert (alone.is_quiet, alone.wanted_cores, alone.steps_per_s, alone.startup_s) == (True, 0.2, 50, 40)
+
+
+def test_a_silent_job_is_known_after_a_minute_and_an_idle_one_much_later():
+    assert Node().run(5, 0.5).alone() is None
+    alone = Node().run(6, 0.5).alone()
+    assert (alone.wanted_cores, alone.steps_per_s) == (0.5, None)
+    assert Node().run(30, 0.0).alone() is None
+    assert Node().run(33, 0.0).alone().wanted_cores == 0
+
+
+@pytest.mark.parametrize("has_pressure", [True, False])
+def test_beside_a_hog_it_starves_and_its_use_alone_is_an_estimate_until_a_quiet_period(has_pressure):
+    node = Node(has_pressure)
+    meter = node.run(8, 0.4, rate=40, waits=0.6, hog=1.5, modest=0.1)
+    assert (meter.alone().is_quiet, meter.alone().wanted_cores) == (False, 1)
+    assert (meter.lately().starved_by, meter.lately().steps_per_s) == ("hog", 40)
+    node.run(3, 1.0, rate=100, modest=0.1)
+    meter = node.run(8, 0.4, rate=40, waits=0.6, outside=1.6)
+    assert (meter.alone().is_quiet, meter.alone().steps_per_s) == (True, 100)
+    assert (meter.lately().is_starved, meter.lately().starved_by) == (True, None)
+
+
+@pytest.mark.parametrize("has_pressure", [True, False])
+def test_a_job_that_wants_little_does_not_starve_on_a_full_node_whatever_it_prints(has_pressure):
+    meter = Node(has_pressure).run(8, 0.1, rate=0.001, waits=0.05, hog=1.9)
+    assert meter.lately().is_starved is None
+    assert meter.alone().wanted_cores < 0.12
+
+
+def test_a_job_whose_own_threads_queue_on_an_empty_node_does_not_starve():
+    meter = Node().run(8, 2.0, rate=10, waits=0.9)
+    assert (meter.lately().is_starved, meter.alone().is_quiet, meter.alone().wanted_cores) == (None, True, 2)
+
+
+def test_steady_growth_is_projected_and_one_jump_is_not():
+    node = Node()
+    assert (
+        node.run(10, 1.0, rate=5, growth=2**20).alone().projected_memory_bytes
+        == node.memory_bytes + 10 * 2**20
+    )
+    node = Node()
+    node.run(10, 1.0, rate=5)
+    assert node.run(1, 1.0, rate=5, growth=2**30).alone().projected_memory_bytes == node.memory_bytes
+
+
+def test_a_restarted_container_is_measured_anew():
+    node = Node()
+    assert node.run(8, 1.0, rate=5).alone()
+    node.started_s = 95.0
+    assert node.run(1, 1.0, rate=5).alone() is None

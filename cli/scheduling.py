@@ -56,6 +56,13 @@ def serve(
     ] = None,
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="A certificate for --port, in PEM.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's key.")] = None,
+    webhook_port: Annotated[
+        int | None,
+        Option(min=0, max=65535, metavar="N", help="Serve the admission webhook for new pods here."),
+    ] = None,
+    webhook_tls: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Holds the webhook's tls.crt and tls.key.")
+    ] = None,
     lease: Annotated[
         str | None,
         Option(metavar="NAMESPACE/NAME", help="Act only while this host's kube-scheduler holds this Lease."),
@@ -70,7 +77,9 @@ def serve(
     from rlsched.scheduler.service import server
 
     _log_to_terminal()
-    listeners = server.Listeners(host, port, extender_port, token_file, tls_cert, tls_key)
+    listeners = server.Listeners(
+        host, port, extender_port, token_file, tls_cert, tls_key, webhook_port, webhook_tls
+    )
     server.serve(listeners, cluster, kubeconfig, model=model, settings=settings, lease=lease, shadow=shadow)
 
 

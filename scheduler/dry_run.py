@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from rlsched.common.api.correction_log import CorrectionLog
 from rlsched.common.api.job_profile import JobProfile
+from rlsched.common.api.node_load import NodeLoad
 from rlsched.common.errors import InputError
 from rlsched.common.files.disk import StrPath
 from rlsched.common.files.documents import Document, as_documents, read_documents
@@ -40,7 +41,7 @@ from .placement.explain import Placement, explain
 from .placement.gangs import plan_gang
 from .placement.node_predictor import NodePredictor
 from .placement.settings import Settings
-from .placement.usage import parse_usage
+from .placement.usage import usage_of
 
 Source: TypeAlias = StrPath | JobProfile | Mapping[str, Any] | Iterable["Source"]
 
@@ -208,7 +209,7 @@ def _override(cluster: Cluster, document: Document, warn: Callable[[str], None])
     elif document.kind == "DeviceClass":
         cluster.set_device_class(key_of(body).name, parse_device_class(body, where))
     elif document.kind == "NodeLoad":
-        cluster.set_usage(key_of(body).name, parse_usage(body, where), time.time())
+        cluster.set_usage(key_of(body).name, usage_of(NodeLoad.parse(body, where).spec), time.time())
 
 
 def _workloads(

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 from rlsched.common.errors import InputError
 from rlsched.common.files.documents import Json
+from rlsched.common.objects.values import SCHEDULER_NAME
 
-SCHEDULER_NAME = "rlsched"
 HTTP_TIMEOUT_S = 420  # One limit covers all verbs, and a bind stays open until the pod's whole gang has come.
 
 

@@ -42,6 +42,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A gang is only partly on nodes, and takes room while it cannot run. See GangIncomplete events.
+      - alert: RlschedPodCrawls
+        expr: max(rlsched_closed_nodes{job="$job"}) > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: A pod has long run below its floor. Its BelowFloor event, or `rlsched status -A`, names the cause.
       - alert: RlschedPodWaitsLong
         expr: max(rlsched_longest_wait_seconds{job="$job"}) > 6 * 3600
         labels: {severity: info}

@@ -33,6 +33,12 @@ agent:
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
 
+# It gives our scheduler and thread settings to the new pods of namespaces labelled rlsched.io/managed=true.
+webhook:
+  enabled: true
+  port: 9443  # The API server must be able to reach it.
+  timeoutSeconds: 3  # After that, the pod is made unchanged.
+
 # Bind nothing, and record where rlsched would have put the pods that other schedulers bind.
 shadow: false
 

@@ -59,6 +59,7 @@ class SchedulerCache:
         self.cluster = Cluster(settings)
         self.bound: dict[ObjectKey, Pod] = {}
         self.assumed: dict[ObjectKey, AssumedPod] = {}
+        self.nodes_with_agents: set[str] = set()  # those that have a NodeLoad, however old
         self.departures = 0  # how many bound pods have left so far
         self._clock = clock
         self._next_expiry = math.inf

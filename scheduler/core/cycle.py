@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from itertools import islice
 from threading import RLock
 from typing import Literal, NamedTuple
 
@@ -100,11 +101,20 @@ class SchedulingCycle:
         queued = self.queue.pods[pod.key]
         queued.passed = decision.nodes
         queued.was_rejected_early = False
+        rejections = () if decision.candidates else decision.rejections
+        commonest = max(rejections, key=lambda each: len(each.nodes), default=None)
+        queued.rule = commonest.rule if commonest else ""
+        queued.victims_could_help = any(each.eviction_could_help for each in rejections)
+        queued.is_blocked_by_us = any(
+            each.eviction_could_help and not each.is_by_requests for each in rejections
+        )
         if not decision.candidates:
             self.queue.unschedulable.add(pod)
             if not pod.gang:
-                is_pinned = cluster.left_to_kube_scheduler(pod) and len(offered) <= _FEW_NODES
-                queued.offered = frozenset(offered) if is_pinned else None
+                has_unchecked_rules = bool(cluster.left_to_kube_scheduler(pod))
+                some_nodes = frozenset(islice(offered, _FEW_NODES if has_unchecked_rules else 0))
+                queued.preemption_nodes = some_nodes
+                queued.offered = some_nodes if has_unchecked_rules and len(offered) <= _FEW_NODES else None
             queued.unseen_nodes = frozenset(offered).difference(cluster.nodes)
             queued.was_rejected_early = bool(queued.unseen_nodes) or not decision.rejections
         if cause := cluster.why_no_profile(pod):
@@ -127,11 +137,15 @@ class SchedulingCycle:
     def preempt(self, pod: Pod, victims: Victims) -> PreemptionResult:
         """Find the nodes that would take the pod without their victims. If none would, tell its owner why."""
         with self.lock:
+            if self.queue.kept.are_kept_for(pod.gang or pod.key):  # Its own victims are on their way out.
+                return PreemptionResult([], set())
             result = judge_preemption(pod, victims, self.cache.cluster, self.predictor, self.planner)
+            if not result.nodes and (queued := self.queue.pods.get(pod.key)):
+                queued.victims_could_help = True
+                queued.preemption_nodes = frozenset(victims)
         if result.rules and not result.nodes:
-            message = (
-                f"no pod is preempted, since even with the victims gone: {'; '.join(sorted(result.rules))}"
-            )
+            rules = "; ".join(sorted(result.rules))
+            message = f"kube-scheduler preempts no pod, since even with its victims gone: {rules}"
             self.events.record(PodEvent(pod.key, "PreemptionRefused", message))
         return result
 

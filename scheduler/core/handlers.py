@@ -20,13 +20,12 @@ from rlsched.common.objects.nodes import parse_node
 from rlsched.common.objects.pod_groups import POD_GROUP_VERSIONS, PodGroupVersions, parse_pod_group
 from rlsched.common.objects.pods import parse_pod
 from rlsched.common.objects.raw import key_of, part_of
-from rlsched.common.objects.values import ObjectKey, PodGroup
+from rlsched.common.objects.values import SCHEDULER_NAME, ObjectKey, PodGroup
 from rlsched.predictor.adopted_model import parse_model
 from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.profile_summary import ProfileSummary
 
-from ..kube_scheduler_config import SCHEDULER_NAME
-from ..placement.usage import parse_usage
+from ..placement.usage import usage_of
 from .scheduler import Scheduler
 
 _OPTIONAL = (403, 404)  # The scheduler does without a kind that it may not list, or whose CRD is missing.
@@ -95,25 +94,33 @@ class ProfileHandler(_SchedulerHandler):
             profile = JobProfile.parse(body, where)
         except InputError as error:
             self._updates.set_profile(name, str(error).removeprefix(f"{where}: "))
+            self._scheduler.profiles.set_stored(name, body, None)
             raise
+        self._scheduler.profiles.set_stored(name, body, profile)
         self._updates.set_profile(name, ProfileSummary.of(profile.spec))
 
     def remove(self, key: ObjectKey) -> None:
         self._updates.set_profile(key.namespaced_name, None)
+        self._scheduler.profiles.remove_stored(key.namespaced_name)
 
 
 class NodeLoadHandler(_SchedulerHandler):
-    """A NodeLoadHandler keeps each node's usage, as its agent reports it."""
+    """A NodeLoadHandler keeps each node's usage, and passes on what its agent has measured of its pods."""
 
     kind = NodeLoad.resource.kind
     path = NodeLoad.resource.path
     absent_on = _OPTIONAL
 
     def put(self, body: Json, where: str) -> None:
-        self._updates.set_usage(self.key(body).name, parse_usage(body, where))
+        node = self.key(body).name
+        load = NodeLoad.parse(body, where).spec
+        self._updates.set_usage(node, usage_of(load))
+        self._scheduler.slow_pods.observe(node, load)
+        self._scheduler.profiles.observe(node, load)
 
     def remove(self, key: ObjectKey) -> None:
         self._updates.set_usage(key.name, None)
+        self._scheduler.slow_pods.observe(key.name, None)
 
 
 class PodGroupHandler(_SchedulerHandler):
@@ -141,7 +148,7 @@ class PodGroupHandler(_SchedulerHandler):
 
 
 class NamespaceHandler(_SchedulerHandler):
-    """A NamespaceHandler keeps the labels by which pod affinity can select a namespace."""
+    """A NamespaceHandler keeps the labels that make a namespace managed, or let pod affinity select it."""
 
     kind = "Namespace"
     path = "/api/v1/namespaces"

@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rlsched.common.objects.values import NamespacedName, ObjectKey, Pod
+from rlsched.common.objects.values import SCHEDULER_NAME, NamespacedName, ObjectKey, Pod
 
-from ..kube_scheduler_config import SCHEDULER_NAME
 from ..placement.quorum import gang_size, succeeded_count
 from .cache import SchedulerCache
 from .events import EventRecorder

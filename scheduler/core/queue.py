@@ -13,11 +13,11 @@ from rlsched.common.objects.values import NamespacedName, ObjectKey, Pod, Rank
 
 from ..placement.cluster import ReservedNodes
 from .cache import SchedulerCache
+from .kept_nodes import NOMINATED_RULE, KeptNodes
 from .reservations import Owner, Reservations
 from .unschedulable import UnschedulablePods
 
 _UNCONFIRMED_S = 600.0  # A pod that only a filter call has shown is dropped after this long.
-_NOMINATED_RULE = "node is being cleared for a pod of higher priority"
 
 
 class Refusal(NamedTuple):
@@ -43,6 +43,11 @@ class QueuedPod:
     # offered, may have the wrong cause in its status.
     was_rejected_early: bool = False
     unseen_nodes: frozenset[str] = frozenset()
+    # These four say why it waits.
+    rule: str = ""  # the one that rejected most nodes at its last filter
+    is_blocked_by_us: bool = False  # Some node failed then only by a rule that kube-scheduler does not have.
+    victims_could_help: bool = False  # It was rejected, or kube-scheduler's victims were not enough for it.
+    preemption_nodes: frozenset[str] = frozenset()  # some that kube-scheduler would allow, given room
 
     @property
     def is_ready(self) -> bool:
@@ -58,6 +63,7 @@ class SchedulingQueue:
         self.gangs: dict[NamespacedName, dict[ObjectKey, QueuedPod]] = {}
         self.unschedulable = UnschedulablePods(clock)
         self.reservations = Reservations(cache.cluster.settings, clock, self.ready_pods, cache.bound)
+        self.kept = KeptNodes(clock, self.ready_pods, cache.bound)
         self.may_hold_devices: set[ObjectKey] = set()  # gangs' members whose claims may be allocated
         self._cache = cache
         self._clock = clock
@@ -78,7 +84,8 @@ class SchedulingQueue:
             self.unschedulable.note_change(self._cache.forget_with_gang(assumed))
         if pod.gang and pod != earlier:
             self.unschedulable.note_gang_change()
-        if pod.nominated_node != (earlier.nominated_node if earlier else None):
+        is_replacement = earlier is None and pod.is_movable and self.kept.note_new_pod(pod)
+        if is_replacement or pod.nominated_node != (earlier.nominated_node if earlier else None):
             self.update_reserved_nodes()
 
     def remove(self, key: ObjectKey) -> None:
@@ -109,9 +116,9 @@ class SchedulingQueue:
         return [queued.pod] if queued and queued.is_ready else []
 
     def update_reserved_nodes(self) -> None:
-        """Tell placement which nodes are kept for nominated pods, and for the owner of the reservation."""
+        """Tell placement which nodes are kept for nominated pods, after evictions, and by the reservation."""
         self.reservations.end_if_due()
-        reserved = list(self._nominations())
+        reserved = [*self._nominations(), *self.kept.reserved()]
         if reservation := self.reservations.current:
             reserved.append(reservation.reserved)
         cluster = self._cache.cluster
@@ -170,4 +177,4 @@ class SchedulingQueue:
             pod = queued.pod
             if pod.nominated_node and pod.nominated_node not in queued.passed:
                 rank = Rank(pod.priority, -math.inf)  # Only pods of lower priority are kept off.
-                yield ReservedNodes(frozenset([pod.nominated_node]), rank, pod.gang or key, _NOMINATED_RULE)
+                yield ReservedNodes(frozenset([pod.nominated_node]), rank, pod.gang or key, NOMINATED_RULE)

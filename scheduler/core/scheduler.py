@@ -1,7 +1,9 @@
 """Put the cache, the queue and all that acts on them together, behind one lock."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from threading import RLock
 
 from rlsched.common.objects.values import NamespacedName
@@ -13,6 +15,7 @@ from ..placement.cluster import Cluster
 from ..placement.node_predictor import NodePredictor
 from ..placement.settings import Settings
 from .attempts import Attempts
+from .automatic_profiles import AutomaticProfiles
 from .barrier import Barrier
 from .cache import SchedulerCache
 from .corrections import CorrectionUpdates
@@ -21,8 +24,12 @@ from .events import EventRecorder
 from .gang_planner import GangPlanner
 from .gang_upkeep import GangUpkeep
 from .gangs import GangScheduler
+from .mover import Mover
 from .partly_bound import PartlyBoundGangs
+from .preemptor import Preemptor
 from .queue import SchedulingQueue
+from .slow_pods import SlowPods
+from .unmet_demand import UnmetDemand
 from .updates import ClusterUpdates
 from .upkeep import Upkeep
 
@@ -31,7 +38,8 @@ class Scheduler:
     """A Scheduler is all that the service holds in memory. It is safe to use from any thread.
 
     kube-scheduler's calls go to `cycle`, the API server's news to `updates`, and timers to `upkeep`
-    and `gang_upkeep`. `corrections` learn from the agents' observations.
+    and `gang_upkeep`. `corrections` learn from the agents' observations, and `profiles` and `slow_pods` from
+    their measurements. The controllers ask `profiles`, `mover`, `preemptor` and `demand` what to do.
     """
 
     def __init__(
@@ -62,6 +70,13 @@ class Scheduler:
         )
         self.gang_upkeep = GangUpkeep(lock, cache, queue, attempts, planner, barrier, partly_bound)
         self.corrections = CorrectionUpdates(lock, cache, queue, predictor, self.find_profile)
+        self.profiles = AutomaticProfiles(lock, cache, clock)
+        self.slow_pods = SlowPods(lock, cache, queue, events, clock)
+        own_predictor = partial(NodePredictor, predictor)  # for a search that runs outside the lock
+        self.mover = Mover(lock, cache, queue, self.slow_pods, own_predictor, events, clock)
+        self.preemptor = Preemptor(lock, cache, queue, attempts, planner, own_predictor, events, clock)
+        self.demand = UnmetDemand(lock, cache, queue, own_predictor, clock)
+        self.settings = cache.cluster.settings
         self._attempts = attempts
         self._partly_bound = partly_bound
         self.events = events
@@ -95,6 +110,17 @@ class Scheduler:
             profile = self._cache.cluster.profiles.get(NamespacedName(namespace, name))
         return profile if isinstance(profile, ProfileSummary) else None
 
+    def waiting_by_rule(self) -> Counter[str]:
+        """Count the pods that wait, each under the rule that rejected most nodes for it."""
+        with self._lock:
+            waiting = [each for key, each in self._queue.pods.items() if key not in self._cache.assumed]
+        return Counter(
+            "kube-scheduler finds no node"
+            if each.pod.kube_scheduler_refusal
+            else each.rule or "it is not ready"
+            for each in waiting
+        )
+
     def counts(self) -> dict[str, float]:
         """Return the figures of the cache and the queue, by the names of their Prometheus gauges."""
         with self._lock:
@@ -107,6 +133,7 @@ class Scheduler:
                 "nodes": len(cluster.nodes),
                 "observed_nodes": len(cluster.usage),
                 "reserved_nodes": len(reservation.reserved.nodes) if reservation else 0,
+                "closed_nodes": sum(bool(cluster.crawling_on(node)) for node in cluster.crawling),
                 "pods": len(self._cache.bound),
                 "waiting_pods": len(self._queue.pods),
                 "longest_wait_seconds": max(0, max(waits_s, default=0)),

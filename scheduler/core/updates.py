@@ -61,7 +61,7 @@ class ClusterUpdates:
         with self.lock:
             if self.cache.cluster.namespace_labels.get(name) != labels:
                 self.cache.cluster.set_namespace_labels(name, labels)
-                self.queue.unschedulable.note_gang_change()
+                self.queue.unschedulable.note_change()
 
     def set_device_class(self, name: str, resource: str | None) -> None:
         """Set the extended resource that a DeviceClass serves."""
@@ -74,6 +74,10 @@ class ClusterUpdates:
         """Set what a node's agent reported. A report that only renews the last one wakes no pod."""
         with self.lock:
             cluster = self.cache.cluster
+            if usage:
+                self.cache.nodes_with_agents.add(node)
+            else:
+                self.cache.nodes_with_agents.discard(node)
             earlier = cluster.usage.get(node)
             cluster.set_usage(node, usage, self.clock())
             current = cluster.usage.get(node)

@@ -1,11 +1,12 @@
 """The cluster as placement sees it: its nodes, the pods on them, and what is known of both."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from typing import NamedTuple, Self, TypeVar
 
 from rlsched.common.api.job_profile import threads_set_by
+from rlsched.common.objects.annotations import MANAGED
 from rlsched.common.objects.device_classes import IMPLICIT_RESOURCE_PREFIX
 from rlsched.common.objects.gpus import with_gpus
 from rlsched.common.objects.processors import NO_PROCESSOR_REPORT, ProcessorReport, with_processor
@@ -22,12 +23,13 @@ from rlsched.common.objects.values import (
 )
 from rlsched.predictor.correction.table import Corrections, ProfileKey, profile_key
 from rlsched.predictor.sharing.correction import NO_CORRECTION, Correction
-from rlsched.predictor.sharing.profile_summary import ProfileSummary
+from rlsched.predictor.sharing.profile_summary import ProfileSummary, is_far_more
 
 from .node_info import NodeInfo
 from .node_table import NodeTable
 from .pod_info import DEFAULT_FLOOR, PodInfo, job_and_cache_key
 from .settings import Settings
+from .speeds import MeasuredSpeed
 from .usage import NodeUsage, PodUsage
 
 _NO_PODS: Mapping[ObjectKey, Pod] = {}
@@ -75,12 +77,13 @@ class Cluster:
         self.pods_by_node: dict[str, Mapping[ObjectKey, Pod]] = {}  # both bound and assumed pods
         self.gangs: dict[NamespacedName, Mapping[ObjectKey, str]] = {}  # the node of each member that has one
         self.succeeded: dict[NamespacedName, Mapping[ObjectKey, Pod]] = {}  # each gang's members that have
+        self.crawling: dict[
+            str, Sequence[MeasuredSpeed]
+        ] = {}  # by node, the pods that stay below their floors
         self.reserved: tuple[ReservedNodes, ...] = ()
         self.requests_are_weights = requests_are_weights
         self.corrections = Corrections()
-        self._processor_reports: dict[
-            str, ProcessorReport
-        ] = {}  # by node; like those of GPUs, they do not expire
+        self._processor_reports: dict[str, ProcessorReport] = {}  # by node; they do not expire
         self._gpu_reports: dict[str, GpuReport] = {}  # by node; they outlast the usage that held them
         self._pod_profiles: dict[ObjectKey, ProfileSummary] = {}
         self._node_infos: dict[str, NodeInfo] = {}
@@ -169,7 +172,7 @@ class Cluster:
             node
             for node, pods in self.pods_by_node.items()
             for pod in pods.values()
-            if pod.profile_name == key.name and pod.namespace == key.namespace
+            if (pod.profile_name or pod.fingerprint) == key.name and pod.namespace == key.namespace
         )
 
     def set_pod_profile(self, key: ObjectKey, profile: ProfileSummary | None) -> None:
@@ -199,7 +202,14 @@ class Cluster:
         self._stale_nodes.add(node)
 
     def set_namespace_labels(self, name: str, labels: Mapping[str, str] | None) -> None:
+        was_managed = self._is_managed(name)
         _set_or_remove(self.namespace_labels, name, labels)
+        if was_managed != self._is_managed(name):
+            self._stale_nodes.update(self.pods_by_node)
+
+    def set_crawling(self, node: str, speeds: Sequence[MeasuredSpeed]) -> None:
+        _set_or_remove(self.crawling, node, speeds or None)
+        self._stale_nodes.add(node)
 
     def set_device_class(self, name: str, resource: str | None) -> None:
         _set_or_remove(self.device_classes, name, resource)
@@ -239,6 +249,20 @@ class Cluster:
     def pods_on(self, node: str) -> Mapping[ObjectKey, Pod]:
         return self.pods_by_node.get(node, _NO_PODS)
 
+    def node_info(self, node: str) -> NodeInfo | None:
+        """Return a node with its pods, as they are now."""
+        self.refresh()
+        return self._node_infos.get(node)
+
+    def crawling_on(self, node: str) -> list[MeasuredSpeed]:
+        """Return the pods that crawl on a node, as long as they and the cause of it are still there."""
+        pods = self.pods_on(node)
+        speeds = self.crawling.get(node, ())
+        staying = {key for key, pod in pods.items() if not pod.terminating} if speeds else set()
+        return [
+            each for each in speeds if each.pod.key in staying and (each.cause or each.pod).key in staying
+        ]
+
     def gang_members(self, gang: NamespacedName) -> list[GangMember]:
         """Return a gang's members that have a node and are not being deleted."""
         members = (
@@ -254,13 +278,26 @@ class Cluster:
         profile = self.profiles.get(name) if name else None
         return profile if isinstance(profile, ProfileSummary) else None
 
-    def lacks_named_profile(self, pod: Pod) -> bool:
-        """Return whether the pod names a profile that is missing or broken. It then counts as busy."""
-        return pod.profile_name is not None and self.profile_of(pod) is None
+    def counts_as_busy(self, pod: Pod) -> bool:
+        """Return whether the pod lacks a profile that it names, or is a managed job that is not yet known."""
+        if pod.profile_name is None:
+            own_label = pod.labels.get(MANAGED)
+            is_managed = own_label == "true" or (own_label != "false" and self._is_managed(pod.namespace))
+            if not (pod.fingerprint and pod.will_end and is_managed):
+                return False
+        return self.profile_of(pod) is None
+
+    def is_placed_by_use(self, pod: Pod) -> bool:
+        """Return whether the pod has a profile or counts as busy. Any other goes by its requests."""
+        return self.profile_of(pod) is not None or self.counts_as_busy(pod)
+
+    def _is_managed(self, namespace: str) -> bool:
+        labels = self.namespace_labels.get(namespace)
+        return labels is not None and labels.get(MANAGED) == "true"
 
     def why_no_profile(self, pod: Pod) -> str | None:
         """Say why the profile that a pod names cannot be used. Return None if it can, or if it names none."""
-        if pod.profile is None or self.profile_of(pod):
+        if pod.profile is None or pod.profile_name is None or self.profile_of(pod):
             return None
         cause = self.profiles.get(pod.profile)
         state = f"cannot be used ({cause})" if cause else "was not found"
@@ -323,8 +360,9 @@ class Cluster:
             return 1.0
         return self.corrections.speed(node.processor.node_type, _profile_key(pod, profile, node))
 
-    def pod_info(self, pod: Pod, node: Node, usage: PodUsage = _UNOBSERVED) -> PodInfo:
-        """Describe a pod on a node. One that names no profile counts by its `usage`, or else its requests."""
+    def pod_info(self, pod: Pod, node: Node, usage: PodUsage | None = None) -> PodInfo:
+        """Describe a pod on a node. One that has no profile counts by its `usage`, or else its requests."""
+        usage = usage or _UNOBSERVED
         profile = self.profile_of(pod)
         floor = self._floor(pod, profile)
         weight = self.weight_of(pod)
@@ -336,7 +374,9 @@ class Cluster:
             gpu_memory_bytes = max(self.gpu_memory_bytes_of(pod, gpus), usage.gpu_memory_bytes)
         exclusive_cpus = pod.whole_cpus if node.processor.has_static_cpu_manager else 0
         correction = self.correction_of(pod, profile, node)
-        if profile:
+        # An automatic profile may have been taken before its job got going.
+        is_beyond_profile = profile and pod.fingerprint and is_far_more(usage.cores or 0.0, profile.cores)
+        if profile and not is_beyond_profile:
             threads = threads_set_by(pod.thread_environment) if pod.thread_environment else None
             shared = job_and_cache_key(
                 profile,
@@ -352,7 +392,9 @@ class Cluster:
             )
         else:
             cores = usage.cores
-            if pod.profile_name:  # What it was seen to use may only show that it is starting, or starved.
+            if self.counts_as_busy(
+                pod
+            ):  # What it was seen to use may only show that it is starting, or starved.
                 cores = min(max(1.0, pod.request_cores, cores or 0.0), pod.limit_cores or math.inf)
             shared = job_and_cache_key(
                 None, cgroup_share, None, None, cores, floor, weight, gpu_replicas, exclusive_cpus, correction
@@ -368,27 +410,32 @@ class Cluster:
         node_type = node.processor.node_type
         if node_type not in self.corrections.by_type:
             return NO_CORRECTION
-        return self.corrections.of(node_type, _profile_key(pod, profile, node), profile)
+        own = self.corrections.of(node_type, _profile_key(pod, profile, node), profile)
+        # What a running pod has printed must not keep others off a node, unless other jobs bear it out.
+        return own.within_reason(self.corrections.by_type[node_type].default) if pod.node_name else own
 
     def _floor(self, pod: Pod, profile: ProfileSummary | None) -> float:
         floor = pod.min_retention
         if floor is None:
-            floor = DEFAULT_FLOOR if profile or pod.profile_name else 0.0
+            # A floor that nobody asked for could keep a large gang from ever starting.
+            is_unasked_member = pod.fingerprint and pod.gang_name
+            floor = DEFAULT_FLOOR if (profile or self.counts_as_busy(pod)) and not is_unasked_member else 0.0
         return min(floor, self.settings.highest_floor(pod.namespace))
 
     def _node_info(self, node: Node) -> NodeInfo:
         usage = self.usage.get(node.name)
         by_uid = usage.by_uid if usage else {}
         pods = self.pods_on(node.name).values()
-        return NodeInfo(
-            node, [self.pod_info(pod, node, by_uid.get(pod.uid, _UNOBSERVED)) for pod in pods], usage
-        )
+        infos = [self.pod_info(pod, node, by_uid.get(pod.uid)) for pod in pods]
+        return NodeInfo(node, infos, usage, is_closed=bool(self.crawling and self.crawling_on(node.name)))
 
 
 def _profile_key(pod: Pod, profile: ProfileSummary | None, node: Node) -> ProfileKey:
     gpu_model = node.gpus.model if node.gpus else ""
     threads = threads_set_by(pod.thread_environment) if pod.thread_environment else None
-    return profile_key(f"{pod.namespace}/{pod.profile_name}", profile, gpu_model, threads, pod.limit_cores)
+    return profile_key(
+        f"{pod.namespace}/{pod.profile_name or pod.fingerprint}", profile, gpu_model, threads, pod.limit_cores
+    )
 
 
 def _memory_bytes(pod: Pod, profile: ProfileSummary | None) -> int:

@@ -88,7 +88,7 @@ def _choose(context: Context, predictor: NodePredictor, feasible: FeasibleNodes)
         rejections=feasible.rejections,
         notes=_notes(context, feasible.predictions),
         unpredicted=int(np.count_nonzero(feasible.mask)) - len(passed),
-        is_guess=context.cluster.lacks_named_profile(context.pod),
+        is_guess=context.cluster.counts_as_busy(context.pod),
     )
 
 
@@ -147,5 +147,5 @@ def evaluate_on(pod: Pod, node: str, cluster: Cluster, predictor: NodePredictor)
     predictions = predictor.predict(pod, cluster, [row])
     candidate = _candidate(context, _score(context, predictions), row, predictions[row])
     notes = _notes(context, predictions)
-    is_guess = cluster.lacks_named_profile(pod)
+    is_guess = cluster.counts_as_busy(pod)
     return Decision(pod, (candidate,), {node: candidate.score}, notes=notes, is_guess=is_guess)

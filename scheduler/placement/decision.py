@@ -35,6 +35,7 @@ class Rejection(NamedTuple):
     detail: str = ""
     eviction_could_help: bool = True
     resource: str | None = None  # the one that the nodes are short of, if that is the cause
+    is_by_requests: bool = False  # kube-scheduler and autoscalers know this rule too.
 
 
 class NeighbourEffect(NamedTuple):
@@ -77,7 +78,7 @@ class Decision:
     notes: tuple[str, ...] = ()
     unpredicted: int = 0  # nodes that fit, but were left off the shortlist
     obstacle: str | None = None  # what keeps the pod off every node, such as a gang that is not complete
-    is_guess: bool = False  # The pod's profile is missing, so its predicted retention is not to be shown.
+    is_guess: bool = False  # The pod counts as busy, so its predicted retention is not to be shown.
 
     @property
     def nodes(self) -> list[str]:

@@ -35,6 +35,7 @@ class RuleFailure(NamedTuple):
     detail: Callable[[int], str] | None = None
     eviction_could_help: bool = True
     resource: str | None = None
+    is_by_requests: bool = False
 
 
 class FeasibleNodes:
@@ -55,5 +56,13 @@ class FeasibleNodes:
         names = self.table.names[rejected].tolist()
         detail = failure.detail(int(rejected.argmax())) if failure.detail else ""
         self.rejections.append(
-            Rejection(level, failure.rule, names, detail, failure.eviction_could_help, failure.resource)
+            Rejection(
+                level,
+                failure.rule,
+                names,
+                detail,
+                failure.eviction_could_help,
+                failure.resource,
+                failure.is_by_requests,
+            )
         )

@@ -116,7 +116,23 @@ def requests(context: Context, nodes: Nodes) -> Failures:
         among = nodes.mask
         if context.cluster.is_served_by_device_class(resource):  # Only kube-scheduler counts those devices.
             among = among & (room.capacity > 0)
-        yield from _shortages(table, among, rule, amount, room)
+        for failure in _shortages(table, among, rule, amount, room):
+            yield failure._replace(is_by_requests=True)
+
+
+def crawling_pods(context: Context, nodes: Nodes) -> Failures:
+    """Reject nodes where a pod has been measured below its floor for a while."""
+    cluster = context.cluster
+    if not cluster.crawling:
+        return
+
+    def detail(row: int) -> str:
+        slow = cluster.crawling_on(context.table.nodes[row].name)[0]
+        return f"{slow.pod.namespace}/{slow.pod.name} keeps {slow.retention:.2f}"
+
+    yield RuleFailure(
+        context.table.totals.is_closed > 0, "a pod on the node is measured below its floor", detail
+    )
 
 
 def profiled_memory(context: Context, nodes: Nodes) -> Failures:
@@ -349,11 +365,12 @@ def neighbours_floors(context: Context, nodes: Nodes) -> Failures:
 def yield_gain(context: Context, nodes: Nodes) -> Failures:
     """Reject nodes whose yield would fall, or rise by less than `leastGain` behind work that will end.
 
-    A pod that names no profile goes by its requests. A gang's gain is judged as a whole, in `gangs.py`.
+    Other pods than those that are placed by their use go by their requests.
+    A gang's gain is judged as a whole, in `gangs.py`.
     """
     pod = context.pod
     cluster = context.cluster
-    if not (pod.profile_name or cluster.profile_of(pod)):
+    if not cluster.is_placed_by_use(pod):
         return
     table = context.table
     least_gain = cluster.settings.least_gain
@@ -401,6 +418,7 @@ FILTERS = (
     Filter(Level.RESOURCES, mig_slice_size),
     Filter(Level.RESOURCES, gpu_sharing_unknown),
     Filter(Level.RESOURCES, gpu_memory),
+    Filter(Level.RESOURCES, crawling_pods),
     Filter(Level.GANG, topology_rules),
     Filter(Level.GANG, learner_near_actors),
     Filter(Level.GANG, link_capacity),

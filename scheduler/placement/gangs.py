@@ -89,7 +89,7 @@ def _adds_too_little(layout: Layout, cluster: Cluster) -> bool:
     It counts as one job, so its gain is the mean of its members'.
     """
     placed = [decision for decision in layout.decisions.values() if decision.candidates]
-    profiled = [each for each in placed if each.pod.profile_name or cluster.profile_of(each.pod)]
+    profiled = [each for each in placed if cluster.is_placed_by_use(each.pod)]
     if not profiled:
         return False
 

@@ -67,7 +67,7 @@ def _traits(pod: Pod, label_keys: Sequence[str]) -> Hashable:
         frozenset(pod.requests.items()),
         pod.limit_cores,
         frozenset(pod.thread_environment.items()),
-        pod.profile_name,
+        pod.profile,
         pod.min_retention,
         pod.gpu_memory_bytes,
         pod.role,

@@ -35,6 +35,7 @@ class NodeTotals(NamedTuple, Generic[Value]):
     spinning_threads: Value  # each pod's, times its weight
     jobs: Value  # the sum of the pods' weights, so daemons do not count
     has_usage: Value  # 1 if the node's agent has reported lately, and otherwise 0
+    is_closed: Value  # 1 if a pod there has long been measured below its floor
 
 
 class NodeInfo:
@@ -42,7 +43,9 @@ class NodeInfo:
 
     __slots__ = ("busiest", "node", "pods", "requested", "totals", "usage")
 
-    def __init__(self, node: Node, pods: Iterable[PodInfo], usage: NodeUsage | None) -> None:
+    def __init__(
+        self, node: Node, pods: Iterable[PodInfo], usage: NodeUsage | None, *, is_closed: bool
+    ) -> None:
         self.node = node
         self.usage = usage
         infos = list(pods)
@@ -53,7 +56,7 @@ class NodeInfo:
         self.pods: Sequence[PodInfo] = sorted(infos, key=attrgetter("cache_key"))
         self.requested: Counter[str] = Counter()
         self.busiest: PodInfo | None = None
-        self.totals = self._add_up()
+        self.totals = self._add_up(is_closed)
 
     def gpu_neighbours(self, replicas: int) -> int:
         """Return the most replicas that can be in use already on a GPU that a new pod gets.
@@ -77,7 +80,7 @@ class NodeInfo:
         """Add up one value for each of `pods`, each times its pod's weight in the yield."""
         return sum(value * info.weight for value, info in zip(values, self.pods, strict=True))
 
-    def _add_up(self) -> NodeTotals[float]:
+    def _add_up(self, is_closed: bool) -> NodeTotals[float]:
         """Fill in `requested` and `busiest`, and return the totals, all in one pass over the pods."""
         node = self.node
         requested = self.requested
@@ -128,6 +131,7 @@ class NodeInfo:
             spinning_threads=spinning_threads,
             jobs=jobs,
             has_usage=self.usage is not None,
+            is_closed=is_closed,
         )
 
 

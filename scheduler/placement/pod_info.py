@@ -10,7 +10,7 @@ from rlsched.predictor.sharing.correction import NO_CORRECTION, Correction
 from rlsched.predictor.sharing.demand import demand_of
 from rlsched.predictor.sharing.profile_summary import ProfileSummary
 
-DEFAULT_FLOOR = 0.5  # for a pod that names a profile and no floor
+DEFAULT_FLOOR = 0.5  # for a pod that is placed by its use, and gives no floor
 _CACHED_JOBS = 16_384
 
 
@@ -40,7 +40,7 @@ class PodInfo(NamedTuple):
         job = self.job
         if job.exclusive_cpus:
             return CpuDemand(job.exclusive_cpus, job.exclusive_cpus, 0.0)
-        if self.profile:
+        if self.profile and job.profile and job.profile.cores == self.profile.cores:
             threads_per_core = node.processor.threads_per_core
             return profiled_cpu_demand(
                 self.profile, job.limit_cores, job.environment_threads, node.cpus, threads_per_core

@@ -38,6 +38,12 @@ class Settings(ClosedSchema):
     gang_timeout_s: _Seconds = 120.0
     reserve_after_s: _Seconds = 600.0
     load_expiry_s: _Seconds = 180.0
+    profile_expiry_s: _Seconds = 14 * 86400.0
+    slow_after_s: _Seconds = 120.0
+    moves_per_hour: Annotated[float, Field(ge=0, le=3600, strict=True)] = 60.0
+    scale_up_to_nodes: Annotated[int, Field(ge=0, le=100_000, strict=True)] = 0
+    scale_up_after_s: _Seconds = 60.0
+    scale_up_namespace: Name = "rlsched-scale-up"
 
     @classmethod
     def read(cls, path: StrPath | None) -> Self:

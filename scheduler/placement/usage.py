@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from rlsched.common.api.node_load import GpuCard, NodeLoad, Topology
+from rlsched.common.api.node_load import GpuCard, NodeLoadSpec, Topology
 from rlsched.common.objects.processors import NO_PROCESSOR_REPORT, ProcessorReport
 from rlsched.common.objects.schemas import seconds_of
 from rlsched.common.objects.values import NO_GPU_REPORT, Card, GpuReport
@@ -31,9 +31,8 @@ class NodeUsage(NamedTuple):
     processor_report: ProcessorReport = NO_PROCESSOR_REPORT
 
 
-def parse_usage(body: object, where: str) -> NodeUsage:
-    """Read a NodeLoad object. `where` names it in an error."""
-    spec = NodeLoad.parse(body, where).spec
+def usage_of(spec: NodeLoadSpec) -> NodeUsage:
+    """Reduce a NodeLoad to what placement needs."""
     by_uid = {}
     for pod in spec.pods:
         cores = None if pod.cpu_cores is None else _round_cores(pod.cpu_cores)

@@ -1,12 +1,10 @@
 """Compare the model in use with what the agents observe."""
 
-import math
-
 from prometheus_client import Histogram
 
 from rlsched.common.api.observation_log import ObservationLogSpec
 from rlsched.common.formatting import timestamp
-from rlsched.predictor.measured.observed import observed_mixes
+from rlsched.predictor.measured.observed import prediction_errors
 
 from ..core.scheduler import Scheduler
 
@@ -33,13 +31,6 @@ class AccuracyRecorder:
         self._recorded_until[node] = latest
         if latest == since:
             return
-        cases = [
-            case for case in observed_mixes([log], self._scheduler.find_profile) if case.taken_at > since
-        ]
-        if not cases:
-            return
-        forecast = self._scheduler.predictor.predict_mixes([case.mix for case in cases])
-        for index, case in enumerate(cases):
-            for predicted, measured in zip(forecast.retentions(index), case.retentions, strict=True):
-                if not math.isnan(measured):
-                    self._errors.observe(abs(predicted - min(1.0, measured)))
+        scheduler = self._scheduler
+        for error in prediction_errors([log], scheduler.find_profile, scheduler.predictor, since):
+            self._errors.observe(error)

@@ -14,18 +14,17 @@ from rlsched.common.errors import InputError
 from rlsched.common.files.documents import Json
 from rlsched.common.formatting import timestamp
 from rlsched.common.kube.client import ApiError, KubeClient
+from rlsched.common.kube.paths import pod_path
 from rlsched.common.kube.watch import Watcher
-from rlsched.common.objects.annotations import GANG_WHOLE, WOKEN
-from rlsched.common.objects.values import ObjectKey, Pod
+from rlsched.common.objects.annotations import GANG_WHOLE, MOVED, WOKEN
+from rlsched.common.objects.values import SCHEDULER_NAME, ObjectKey, Pod
 
+from ..controllers.eviction import evict_members
 from ..core.events import PodEvent
 from ..core.handlers import list_once
 from ..core.scheduler import Scheduler
-from ..kube_scheduler_config import SCHEDULER_NAME
 from .claims import release_devices
-from .eviction import evict_members
 from .lease import Lease, Term
-from .paths import pod_path
 
 # A new leader waits this long for the last binds of the old one, which may have released the Lease at once.
 _HANDOVER_S = 1.0
@@ -191,6 +190,10 @@ class KubeBackend:
 
     def mark_gang_whole(self, key: ObjectKey) -> None:
         self._annotate(key, GANG_WHOLE, "true")
+
+    def mark_moved(self, key: ObjectKey) -> None:
+        """Record on a pod that it replaces one which was moved, so that it is not moved itself."""
+        self._annotate(key, MOVED, timestamp())
 
     def evict(self, members: Sequence[Pod]) -> Iterable[PodEvent]:
         return evict_members(self._api, members)

@@ -4,10 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from rlsched.common.kube.client import ApiError, KubeClient
+from rlsched.common.kube.paths import object_path
 from rlsched.common.objects.raw import part_of
 from rlsched.common.objects.values import NamespacedName, Pod
-
-from .paths import object_path
 
 _ALLOCATED_BY_KUBE_SCHEDULER = "resource.kubernetes.io/delete-protection"  # the finalizer that it adds
 _log = logging.getLogger(__name__)

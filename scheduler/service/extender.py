@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rlsched.common.errors import InputError
 from rlsched.common.files.documents import Json
 from rlsched.common.kube.client import ApiError
-from rlsched.common.objects.annotations import DECISION, RETENTION
+from rlsched.common.objects.annotations import DECISION, KEEP_NODE, RETENTION
 from rlsched.common.objects.pods import parse_pod
 from rlsched.common.objects.raw import key_of, version_of
 from rlsched.common.objects.values import ObjectKey, Pod
@@ -159,6 +159,9 @@ class Extender:
             annotations = {DECISION: json.dumps(summarise(decision))}
             if prediction:
                 annotations[RETENTION] = f"{prediction.retention:.3f}"
+            # An autoscaler goes by requests, so to it a node that is full of our pods may seem nearly empty.
+            if self._cycle.cache.cluster.settings.scale_up_to_nodes and _needs_its_node(decision.pod):
+                annotations |= KEEP_NODE
             self._backend.bind(key, node, annotations)
         except Exception as error:
             was_refused = isinstance(error, ApiError) and error.status is not None and error.status < 500
@@ -169,6 +172,10 @@ class Extender:
         if prediction:
             self._metrics.retention.observe(prediction.retention)
         _log.info("bound %s/%s to %s", key.namespace, key.name, node)
+
+
+def _needs_its_node(pod: Pod) -> bool:
+    return (pod.will_end or pod.profile is not None) and not pod.instructs_autoscalers
 
 
 def _filter_reply(

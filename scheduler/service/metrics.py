@@ -1,14 +1,18 @@
 """Define the service's Prometheus metrics."""
 
 from collections.abc import Iterator
+from heapq import nsmallest
+from operator import itemgetter
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, Summary
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, Summary
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ..core.scheduler import Scheduler
+from ..placement.speeds import SLOWED_BELOW
 from .backend import Backend
 
+_MOST_SERIES = 100
 _GAUGES = {
     "ready": "1 while the cache is in step with the cluster",
     "active": "1 on the replica that decides",
@@ -17,6 +21,7 @@ _GAUGES = {
     "nodes": "Nodes in the cache",
     "observed_nodes": "Nodes with a NodeLoad that has not expired",
     "reserved_nodes": "Nodes that are being drained for a waiting pod or gang",
+    "closed_nodes": "Nodes that take no more pods, since one there is measured below its floor",
     "pods": "Bound pods in the cache",
     "waiting_pods": "Pods of rlsched's that have no node",
     "longest_wait_seconds": "The age of the oldest of those that has no scheduling gate",
@@ -45,6 +50,14 @@ class Metrics(Collector):
         )
         self.filters = self._result_counter("filters", "Filter calls", "placed", "unplaced", "error")
         self.binds = self._result_counter("binds", "Bind calls", "bound", "error")
+        self.admissions = self._result_counter("admissions", "New pods", "changed", "unchanged")
+        self.evictions = self._result_counter("evictions", "Evicted pods", "preempted", "moved")
+        self.profile_writes = self._result_counter(
+            "profile_writes", "Writes of automatic profiles", "created", "renewed", "deleted", "error"
+        )
+        self.placeholders = Gauge(
+            "rlsched_placeholders", "Pods that ask an autoscaler for nodes", registry=self.registry
+        )
         self.shadow_placements = self._result_counter(
             "shadow_placements", "Other schedulers' pods, in shadow mode,", "same", "other", "waiting"
         )
@@ -79,6 +92,34 @@ class Metrics(Collector):
             yield GaugeMetricFamily(f"rlsched_{name}", description, values[name])
         description = "Batches of predictions in which fair sharing stood in for the model"
         yield CounterMetricFamily("rlsched_model_fallbacks", description, predictor.failures)
+        yield from self._causes()
+
+    def _causes(self) -> Iterator[Metric]:
+        """Yield why pods wait and what slows them. Only the worst have a series, so that those stay few."""
+        waiting = GaugeMetricFamily(
+            "rlsched_waiting_pods_by_rule",
+            "Waiting pods, by the rule that rejects most nodes",
+            labels=["rule"],
+        )
+        for rule, count in self._scheduler.waiting_by_rule().most_common(_MOST_SERIES):
+            waiting.add_metric([rule], count)
+        yield waiting
+        slowed = GaugeMetricFamily(
+            "rlsched_slowed_pod_retention",
+            "The measured share of its speed alone, for each pod that its neighbours starve",
+            labels=["namespace", "pod", "node", "cause"],
+        )
+        speeds = [(each.retention, each) for each in self._scheduler.slow_pods.starved()]
+        known = [
+            (retention, each)
+            for retention, each in speeds
+            if retention is not None and retention < SLOWED_BELOW
+        ]
+        for retention, each in nsmallest(_MOST_SERIES, known, key=itemgetter(0)):
+            slowed.add_metric(
+                [each.pod.namespace, each.pod.name, each.node, each.describe_cause()], retention
+            )
+        yield slowed
 
     def _result_counter(self, name: str, subject: str, *results: str) -> Counter:
         """Return a counter with a `result` label, whose series all exist from the start, at zero."""

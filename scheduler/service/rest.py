@@ -7,7 +7,7 @@ from typing import Annotated
 
 from anyio import CapacityLimiter, move_on_after, to_thread
 from fastapi import FastAPI, HTTPException, Request, Response
-from pydantic import Field
+from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from rlsched.common.api.job_profile import JobProfile
 from rlsched.common.api.resource import API_VERSION
@@ -17,7 +17,7 @@ from rlsched.common.files.parsing import parse_values
 from rlsched.common.files.schema import ClosedSchema
 from rlsched.common.objects.quantity import Quantity
 from rlsched.predictor.model import MAX_CPUS, MAX_JOBS, MAX_THREADS_PER_CORE
-from rlsched.predictor.report import PredictedJob, memory_needed_bytes, predict_jobs
+from rlsched.predictor.report import NamedProfile, PredictedJob, memory_needed_bytes, predict_jobs
 
 from ..core.scheduler import Scheduler
 from ..dry_run import place_documents
@@ -52,10 +52,23 @@ _EXAMPLE_PROFILE = {
 _EXAMPLE_PREDICTION = {"profiles": [_EXAMPLE_PROFILE] * 3, "cpus": 2}
 
 
-class PredictionRequest(ClosedSchema):
-    """A PredictionRequest asks how fast these jobs would run together on a node with this many CPUs."""
+def _name_or_profile(value: object, parse_profile: ValidatorFunctionWrapHandler) -> object:
+    """Take a text as a name. Anything else must be a profile, so that an error names only its own field."""
+    return value if isinstance(value, str) else parse_profile(value)
 
-    profiles: Annotated[list[JobProfile], Field(min_length=1, max_length=MAX_JOBS)]
+
+_ProfileOrName = Annotated[
+    JobProfile, WrapValidator(_name_or_profile, json_schema_input_type=JobProfile | str)
+]
+
+
+class PredictionRequest(ClosedSchema):
+    """A PredictionRequest asks how fast these jobs would run together on a node with this many CPUs.
+
+    Each is a whole JobProfile, or the name of a stored one: NAMESPACE/NAME, or NAME in `default`.
+    """
+
+    profiles: Annotated[list[_ProfileOrName], Field(min_length=1, max_length=MAX_JOBS)]
     cpus: Annotated[float, Field(gt=0, le=MAX_CPUS, strict=True)]
     threads_per_core: Annotated[float, Field(ge=1, le=MAX_THREADS_PER_CORE, strict=True)] | None = None
     memory: Quantity | None = None
@@ -122,6 +135,16 @@ def _respond(body: bytes, handler: Handler) -> Response:
     return response
 
 
+def _resolve(given: JobProfile | str, index: int, scheduler: Scheduler) -> NamedProfile:
+    if isinstance(given, JobProfile):
+        return NamedProfile.of(given)
+    reference = given if "/" in given else f"default/{given}"
+    stored = scheduler.find_profile(reference)
+    if stored is None:
+        raise InputError(f"{BODY}: profiles[{index}]: no usable JobProfile is stored as {reference[:320]!r}")
+    return NamedProfile(given, stored)
+
+
 def add_rest(app: FastAPI, scheduler: Scheduler, backend: Backend, metrics: Metrics, access: Access) -> None:
     """Add /v1/placements and /v1/predictions. Call this after every other route has been added."""
     pool = _WorkerPool(metrics)
@@ -166,10 +189,11 @@ def add_rest(app: FastAPI, scheduler: Scheduler, backend: Backend, metrics: Metr
             values = parse_values(body, BODY, MAX_REST_VALUES)
             failures_before = scheduler.predictor.failures
             query = PredictionRequest.parse(values[0] if len(values) == 1 else values, BODY)
-            jobs = predict_jobs(query.profiles, query.cpus, query.threads_per_core, scheduler.predictor)
+            profiles = [_resolve(each, index, scheduler) for index, each in enumerate(query.profiles)]
+            jobs = predict_jobs(profiles, query.cpus, query.threads_per_core, scheduler.predictor)
             if scheduler.predictor.failures > failures_before:
                 warn("the model failed, so these figures assume fair sharing")
-            needed_bytes = memory_needed_bytes(query.profiles)
+            needed_bytes = memory_needed_bytes(profiles)
             return Predictions(
                 jobs, needed_bytes, None if query.memory is None else needed_bytes <= query.memory
             )

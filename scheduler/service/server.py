@@ -35,10 +35,12 @@ from .lease import Lease
 from .metrics import Metrics
 from .routes import create_app
 from .shadow import Shadow
-from .timers import start_timers
+from .timers import start_controllers, start_timers
+from .webhook import create_webhook_app
 
 # This is longer than Go keeps an idle connection. Otherwise kube-scheduler could reuse one as we close it.
 _KEEP_ALIVE_S = 120
+_TLS_FILES = ("tls.crt", "tls.key")  # as a Secret of the type kubernetes.io/tls names them
 _log = logging.getLogger(__name__)
 
 
@@ -51,6 +53,8 @@ class Listeners(NamedTuple):
     token_file: Path | None
     tls_cert: Path | None
     tls_key: Path | None
+    webhook_port: int | None = None  # a third, for the API server's admission calls
+    webhook_tls: Path | None = None  # the folder with its tls.crt and tls.key
 
 
 class _Endpoint(NamedTuple):
@@ -79,9 +83,16 @@ def serve(
     if shadow and (lease or listeners.extender_port is not None):
         raise InputError("--shadow serves no kube-scheduler, so it takes no --lease or --extender-port")
     Access(token_file=listeners.token_file).token()  # reports a bad token file now, not at the first call
-    _check_tls(listeners)
+    if (listeners.webhook_port is None) != (listeners.webhook_tls is None):
+        raise InputError("give both --webhook-port and --webhook-tls")
+    if shadow and listeners.webhook_tls:
+        raise InputError("--shadow changes no pod, so it takes no --webhook-port")
+    webhook_pair = [listeners.webhook_tls / name for name in _TLS_FILES] if listeners.webhook_tls else []
+    _check_tls(listeners.tls_cert, listeners.tls_key)
+    _check_tls(*webhook_pair)
     leader_lease = Lease(lease) if lease else None
     scheduler = Scheduler(_load_predictor(model), Settings.read(settings))
+    scheduler.preemptor.own_namespace = lease.partition("/")[0] if lease else None
     stop = threading.Event()
     api = None if cluster else KubeClient.connect(kubeconfig)
     if api is None and (shadow or lease):
@@ -114,12 +125,16 @@ def serve(
             extender_socket = stack.enter_context(_listen("127.0.0.1", listeners.extender_port))
             extender_app = create_app(scheduler, backend, metrics, verbs=True, rest=None)
             endpoints.append(_Endpoint(_create_server(extender_app), extender_socket))
+        if listeners.webhook_port is not None:
+            webhook_socket = stack.enter_context(_listen(listeners.host, listeners.webhook_port))
+            webhook_server = _create_server(create_webhook_app(scheduler, metrics), *webhook_pair)
+            endpoints.append(_Endpoint(webhook_server, webhook_socket))
 
         _tune_interpreter()
         allow_many_open_files()  # Each bind that waits holds a connection.
-        if isinstance(backend, KubeBackend):
+        if api and isinstance(backend, KubeBackend):
             backend.start(stop)
-        if api:
+            start_controllers(scheduler, api, backend, metrics, stop, shadow=shadow)
             # This watch is not one of the backend's, since placement must not stop when it is stale.
             accuracy = AccuracyRecorder(scheduler, metrics.prediction_error)
             observations = Watcher(api, ObservationLogHandler(scheduler, accuracy.record))
@@ -137,9 +152,7 @@ def _load_predictor(path: Path | None) -> FallbackPredictor:
         return FallbackPredictor(str(error))
 
 
-def _check_tls(listeners: Listeners) -> None:
-    certificate = listeners.tls_cert
-    key = listeners.tls_key
+def _check_tls(certificate: Path | None = None, key: Path | None = None) -> None:
     if (certificate is None) != (key is None):
         raise InputError("give both --tls-cert and --tls-key")
     if certificate is None:

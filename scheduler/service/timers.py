@@ -1,13 +1,18 @@
-"""Run the scheduler's upkeep between kube-scheduler's calls, and send its events and wake-ups."""
+"""Run the scheduler's upkeep and its controllers between kube-scheduler's calls."""
 
 import logging
 import threading
 from collections.abc import Callable
 
-from rlsched.common.kube.client import ApiError
+from rlsched.common.kube.client import ApiError, KubeClient
 
+from ..controllers.moving import move_once
+from ..controllers.placeholders import Placeholders
+from ..controllers.preempting import preempt_once
+from ..controllers.profile_writing import write_profiles
 from ..core.scheduler import Scheduler
-from .backend import Backend
+from .backend import Backend, KubeBackend
+from .metrics import Metrics
 
 _AFTER_FAILURE_S = 10.0
 _STORE_INTERVAL_S = 30.0  # What is not stored yet, a restart finds in the agents' ObservationLogs.
@@ -33,6 +38,7 @@ def start_timers(scheduler: Scheduler, backend: Backend, stop: threading.Event, 
 
     def expire_and_reserve() -> None:
         upkeep.expire()
+        scheduler.slow_pods.expire()
         if not only_events and is_active():
             upkeep.reserve_nodes()
 
@@ -81,6 +87,58 @@ def start_timers(scheduler: Scheduler, backend: Backend, stop: threading.Event, 
         _start_repeating(mark_and_evict, 0.5, stop)
         _start_repeating(release_devices, 0.2, stop)
         _start_repeating(store_corrections, _STORE_INTERVAL_S, stop)
+
+
+def start_controllers(
+    scheduler: Scheduler,
+    api: KubeClient,
+    backend: KubeBackend,
+    metrics: Metrics,
+    stop: threading.Event,
+    *,
+    shadow: bool,
+) -> None:
+    """Run each controller in a thread, while this replica is the active one. In shadow mode none writes."""
+
+    def start(task: Callable[[], None], every_s: float) -> None:
+        def run_if_active() -> None:
+            try:
+                if backend.why_not_active() is None:
+                    task()
+            except ApiError as error:
+                _log.warning("%s: %s", task.__name__, error)
+                stop.wait(_AFTER_FAILURE_S)
+
+        _start_repeating(run_if_active, every_s, stop)
+
+    def move() -> None:
+        for key in scheduler.mover.take_replacements_to_mark():
+            backend.mark_moved(key)
+        move_once(api, scheduler.mover, metrics.evictions, only_report=shadow)
+
+    def preempt() -> None:
+        preempt_once(api, scheduler.preemptor, metrics.evictions)
+
+    def store_profiles() -> None:
+        if shadow or backend.why_not_active():
+            scheduler.profiles.forget_unwritten()
+        else:
+            write_profiles(api, scheduler.profiles, metrics.profile_writes)
+
+    settings = scheduler.settings
+    placeholders = Placeholders(api, scheduler.demand, scheduler.events, settings.scale_up_namespace)
+
+    def ask_for_nodes() -> None:
+        placeholders.update()
+        metrics.placeholders.set(placeholders.count)
+
+    start(move, 1.0)
+    _start_repeating(store_profiles, 1.0, stop)
+    if not shadow:
+        start(preempt, 1.0)
+        start(scheduler.profiles.review_use, min(60.0, settings.profile_expiry_s / 4))
+        if settings.scale_up_to_nodes:
+            start(ask_for_nodes, min(5.0, settings.scale_up_after_s))
 
 
 def _start_repeating(task: Callable[[], None], every_s: float, stop: threading.Event) -> None:

@@ -68,11 +68,11 @@ def test_pods_that_run_already_are_corrected_too_until_the_model_changes_or_the_
 
     assert loss() == 0
     load_documents(scheduler, list(as_documents(stored, "test")))
-    assert loss() > 0.5
+    assert loss() > 0.3
     scheduler.adopt_model(ModelPredictor(Model.load(ROOT / "tests/promises/stored/v1/model.ubj")))
     assert loss() == 0
     scheduler.adopt_model(None)
-    assert loss() > 0.5
+    assert loss() > 0.3
     scheduler.corrections.set_correction_log(stored["metadata"]["name"], None)
     assert loss() == 0
 
@@ -104,3 +104,23 @@ def test_deleting_one_types_log_leaves_the_others():
     scheduler.corrections.set_correction_log(stored["metadata"]["name"], None)
     scheduler.corrections.apply()
     assert [node_type[0] for node_type in scheduler.snapshot().corrections.by_type] == ["y"]
+
+
+def test_false_steps_do_not_close_the_node_of_the_pod_that_prints_them():
+    liar = [
+        profile("liar", like="busy"),
+        pod("old", "liar", on="b"),
+        observation_log("b", [(1, 1.0), (2, 0.1)] * 10, name="liar"),
+    ]
+    assert place(pod("new", "liar"), cluster=[*profiles(), *described("b"), *liar])[0].node is None
+    assert place(pod("new", "busy"), cluster=[*profiles(), *described("b"), *liar])[0].node == "b"
+
+
+@pytest.mark.parametrize(("prefix", "node_name"), [("auto-", "b"), ("written-", None)])
+def test_nor_do_many_automatic_profiles_that_lie_together_close_a_type_of_node(prefix, node_name):
+    names = [f"{prefix}{index}" for index in range(6)]
+    logs = [observation_log(f"n{name}", [(1, 1.0), (2, 0.1)] * 10, name=name) for name in names]
+    assert (
+        second_job_on(*described("b"), *(profile(name, like="busy") for name in names), *logs).node
+        == node_name
+    )

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from rlsched.common.api.node_load import NodeLoad
 from rlsched.common.objects.nodes import parse_node
 from rlsched.common.objects.pods import parse_pod
 from rlsched.scheduler import place
 from rlsched.scheduler.placement.cluster import Cluster
 from rlsched.scheduler.placement.context import Context
 from rlsched.scheduler.placement.decide import fitting_nodes
-from rlsched.scheduler.placement.usage import parse_usage
+from rlsched.scheduler.placement.usage import usage_of
 from tests.scheduler.test_gpus import on_gpu
 from tests.support.gpu_cases import GIB, card, mixed_node, pod_for, report, unlabelled_node
 from tests.support.objects import gpu_node, gpu_pod, node, node_load
@@ -22,6 +23,10 @@ HAS_NUMA = {"feature.node.kubernetes.io/memory-numa": "true"}
 PCI_CARD = {}  # Without NVML, the agent can only count it.
 POLICY = "rlsched.io/topology-manager-policy"
 GKE = "cloud.google.com/gke-"
+
+
+def parse_usage(body, where):
+    return usage_of(NodeLoad.parse(body, where).spec)
 
 
 def divided(*mebibytes):

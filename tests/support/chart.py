@@ -57,7 +57,10 @@ class Replica:
         values = values or {}
         port = free_port()
         service = values.get("service", {}) | {"port": port, "listenAddress": "127.0.0.1"}
-        objects = render(values | {"service": service, "extenderPort": free_port()}, namespace)
+        objects = render(
+            values | {"service": service, "extenderPort": free_port(), "webhook": {"port": free_port()}},
+            namespace,
+        )
         self._spec = spec = only(objects, "Deployment")["spec"]["template"]["spec"]
         self._containers = {c["name"]: c for c in spec.get("initContainers", []) + spec["containers"]}
         self._volumes = {

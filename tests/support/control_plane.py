@@ -37,6 +37,8 @@ _PLURALS = {
     "Event": "/api/v1/namespaces/default/events",
     "RuntimeClass": "/apis/node.k8s.io/v1/runtimeclasses",
     "LimitRange": "/api/v1/namespaces/default/limitranges",
+    "Job": "/apis/batch/v1/namespaces/default/jobs",
+    "PodDisruptionBudget": "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
     "PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses",
 }
 
@@ -69,6 +71,7 @@ class ControlPlane:
         "--endpoint-reconciler-type=none",
         "--authorization-mode=RBAC",
         "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        "--kubelet-preferred-address-types=InternalIP",
     )
 
     def __init__(self, folder, stack):

@@ -19,12 +19,17 @@ from .processes import RLSCHED, eventually, free_port, running
 
 
 class Kubelet:
-    """Its cgroups lie inside our own. Under v2 they have systemd's names, and under v1 cgroupfs's."""
+    """Its cgroups lie inside our own. Under v2 they have systemd's names, and under v1 cgroupfs's.
+
+    The version "hybrid" is v1 with pressure from v2, or else v2 where the machine has no v1.
+    """
 
     def __init__(self, folder, stack, version=None):
         own = {name: folders[0] for name, folders in cgroup_folders(Path("/proc/self")).items()}
-        self._is_v2 = version == "v2" or (version is None and "cpuacct" not in own)
+        self._is_v2 = version == "v2" or (version != "v1" and "cpuacct" not in own)
         names = [UNIFIED] if self._is_v2 else ["cpu", "cpuacct", "memory"]
+        if version == "hybrid" and UNIFIED in own and not self._is_v2:
+            names.append(UNIFIED)
         if not all(name in own and os.access(own[name] / "cgroup.procs", os.W_OK) for name in names):
             pytest.skip(f"needs the right to make cgroups under {'v2' if self._is_v2 else 'v1'}")
         self._stack = stack
@@ -42,7 +47,7 @@ class Kubelet:
         else:
             self.cgroup_root.mkdir()
             for name in names:
-                (self.cgroup_root / name).symlink_to(own[name] / mine)
+                (self.cgroup_root / (name or "unified")).symlink_to(own[name] / mine)
 
     def _make(self, inner, stack):
         folders = [root / inner for root in self._roots]
@@ -56,10 +61,16 @@ class Kubelet:
         metadata = body["metadata"]
         stack = stack or self._stack
         uid = metadata["uid"]
+        container = body["spec"]["containers"][0]["name"]
         name = f"kubepods-burstable-pod{uid.replace('-', '_')}.slice" if self._is_v2 else f"pod{uid}"
-        log = self.logs / f"{metadata['namespace']}_{metadata['name']}_{uid}" / "main" / "0.log"
+        log = self.logs / f"{metadata['namespace']}_{metadata['name']}_{uid}" / container / "0.log"
         log.parent.mkdir(parents=True)
         return self._make(f"{self._above}/{name}", stack), log
+
+    def set_weight(self, folders, request_cores):
+        """Under v2 it does nothing, since our own cgroup need not hand down the CPU controller."""
+        if not self._is_v2:
+            (folders[0] / "cpu.shares").write_text(str(max(2, round(1024 * request_cores))))
 
     @contextmanager
     def run(self, body, command):
@@ -75,14 +86,14 @@ class Kubelet:
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **variables},
                 process_group=0,
             )
-            relay = threading.Thread(target=_relay, args=(process.stdout, log))
-            relay.start()
+            relaying = threading.Thread(target=relay, args=(process.stdout, log))
+            relaying.start()
             try:
                 yield log
             finally:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-                relay.join()
+                relaying.join()
 
     @contextmanager
     def agent(self, node, kubeconfig, *flags):
@@ -111,7 +122,7 @@ def cri_line(text, at=None, tag="F"):
     return f"{stamp} stdout {tag} {text}\n"
 
 
-def _relay(output, log):
+def relay(output, log):
     with output, log.open("w", buffering=1) as file:
         for line in output:
             file.write(cri_line(line.decode(errors="replace").rstrip("\n")))

@@ -14,11 +14,11 @@ def job(uid):
 class World:
     """Two nodes of four cores."""
 
-    def __init__(self):
+    def __init__(self, settings=None):
         self.now = 0.0
         self.nodes = []
         self.to_evict = []
-        self.scheduler = Scheduler(FallbackPredictor(PriorPredictor()), clock=lambda: self.now)
+        self.scheduler = Scheduler(FallbackPredictor(PriorPredictor()), settings, clock=lambda: self.now)
         self.add_node("a")
         self.add_node("b")
 

@@ -43,6 +43,25 @@ port: {{ .Values.service.port }}
 scheme: {{ if .Values.service.tlsSecret }}HTTPS{{ else }}HTTP{{ end }}
 {{- end }}
 
+{{- define "rlsched.hasWebhook" -}}
+{{- if and .Values.webhook.enabled (not .Values.shadow) }}true{{ end }}
+{{- end }}
+
+{{- /* The webhook's certificate: the one that is installed, or else a new one, the same in all templates. */}}
+{{- define "rlsched.webhookTls" -}}
+{{- if not (hasKey .Release "webhookTls") }}
+{{- $name := include "rlsched.name" . }}
+{{- $tls := (lookup "v1" "Secret" .Release.Namespace (printf "%s-webhook" ($name | trunc 55 | trimSuffix "-"))).data }}
+{{- if not $tls }}
+{{- $authority := genCA "rlsched" 36500 }}
+{{- $own := genSignedCert "rlsched" nil (list (printf "%s.%s.svc" $name .Release.Namespace)) 36500 $authority }}
+{{- $tls = dict "ca.crt" (b64enc $authority.Cert) "tls.crt" (b64enc $own.Cert) "tls.key" (b64enc $own.Key) }}
+{{- end }}
+{{- $_ := set .Release "webhookTls" $tls }}
+{{- end }}
+{{- toJson .Release.webhookTls }}
+{{- end }}
+
 {{- define "rlsched.extender" -}}
 name: extender
 image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
@@ -68,8 +87,15 @@ args:
   - --tls-cert=/run/rlsched/tls/tls.crt
   - --tls-key=/run/rlsched/tls/tls.key
   {{- end }}
+  {{- if include "rlsched.hasWebhook" . }}
+  - --webhook-port={{ .Values.webhook.port }}
+  - --webhook-tls=/run/rlsched/webhook
+  {{- end }}
 ports:
   - {name: http, containerPort: {{ .Values.service.port }}}
+  {{- if include "rlsched.hasWebhook" . }}
+  - {name: webhook, containerPort: {{ .Values.webhook.port }}}
+  {{- end }}
 # It listens once it has listed the cluster.
 startupProbe:
   httpGet:
@@ -104,5 +130,8 @@ volumeMounts:
   {{- end }}
   {{- if .Values.service.tlsSecret }}
   - {name: tls, mountPath: /run/rlsched/tls, readOnly: true}
+  {{- end }}
+  {{- if include "rlsched.hasWebhook" . }}
+  - {name: webhook, mountPath: /run/rlsched/webhook, readOnly: true}
   {{- end }}
 {{- end }}

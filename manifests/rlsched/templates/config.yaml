@@ -1,5 +1,5 @@
-{{- if eq (int .Values.service.port) (int .Values.extenderPort) }}
-{{- fail "service.port and extenderPort must differ" }}
+{{- if ne 3 (list (int .Values.service.port) (int .Values.extenderPort) (int .Values.webhook.port) | uniq | len) }}
+{{- fail "service.port, extenderPort and webhook.port must differ" }}
 {{- end }}
 apiVersion: v1
 kind: ConfigMap

@@ -16,6 +16,9 @@ spec:
         {{- include "rlsched.labels" . | nindent 8 }}
       annotations:
         checksum/config: {{ include (print .Template.BasePath "/config.yaml") . | sha256sum }}
+        {{- if include "rlsched.hasWebhook" . }}
+        checksum/webhook: {{ index (include "rlsched.webhookTls" . | fromJson) "tls.crt" | sha256sum }}
+        {{- end }}
         kubectl.kubernetes.io/default-container: extender
     spec:
       serviceAccountName: {{ include "rlsched.name" . }}
@@ -82,6 +85,9 @@ spec:
         {{- end }}
         {{- with .Values.service.tlsSecret }}
         - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
+        {{- if include "rlsched.hasWebhook" . }}
+        - {name: webhook, secret: {secretName: {{ include "rlsched.name" . | trunc 55 | trimSuffix "-" }}-webhook}}
         {{- end }}
 {{- if and (not .Values.shadow) (gt (int .Values.replicas) 1) }}
 ---

@@ -19,16 +19,21 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # To see whether a pod would come back after an eviction, and where its volumes let it go.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [""], resources: [pods, persistentvolumeclaims, persistentvolumes], verbs: [get]}
   {{- if not .Values.shadow }}
   # To bind a pod, and to say why it waits or wake it.
-  - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # To keep what was learnt of each type of node.
   - {apiGroups: [rlsched.io], resources: [correctionlogs], verbs: [get, create, update]}
-  # To undo a gang that did not start whole: evict its bound members, and release its claims.
+  # To keep automatic profiles.
+  - {apiGroups: [rlsched.io], resources: [jobprofiles], verbs: [create, update, delete]}
+  # To preempt, to move a pod that crawls, and to undo a gang that did not start whole.
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [batch], resources: [jobs], verbs: [get]}  # to see whether a Job would survive that
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  # To release the claims of a gang that did not start.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update, patch]}
   {{- end }}

@@ -16,7 +16,18 @@ import typer
 
 from rlsched.common.errors import InputError, JobError
 
-from . import calibrating, diagnosing, estimating, measuring, predicting, running, scheduling, simulating
+from . import (
+    calibrating,
+    diagnosing,
+    estimating,
+    following,
+    measuring,
+    predicting,
+    running,
+    scheduling,
+    simulating,
+    submitting,
+)
 from .terminal import print_notice
 
 app = typer.Typer(
@@ -27,14 +38,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 # Everything after the job's first word is the job's, even without `--`.
-for job_command in (measuring.profile, diagnosing.doctor, diagnosing.tune, running.run):
+for job_command in (measuring.profile, diagnosing.doctor, diagnosing.tune, running.run, submitting.submit):
     app.command(context_settings={"allow_interspersed_args": False})(job_command)
 for command in (
     estimating.estimate,
     predicting.predict,
     scheduling.place,
-    running.status,
-    running.stop,
+    following.status,
+    following.stop,
     simulating.simulate,
     scheduling.serve,
     scheduling.agent,

@@ -1,5 +1,6 @@
 """This module declares and checks the options that several commands share."""
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,6 +27,18 @@ SettingsFile = Annotated[
     Path | None, Option("--settings", metavar="FILE", help="Scheduler settings, such as leastGain.")
 ]
 
+DEFAULT_FOLDER = Path("rlsched-run")
+SweepFolder = Annotated[
+    Path, Option("--folder", metavar="FOLDER", help="Where the sweep keeps its results, logs and profiles.")
+]
+Grid = Annotated[
+    list[str] | None,
+    Option(
+        "--grid",
+        metavar="NAME=VALUES",
+        help="Run COMMAND with each value, such as a,b,c or 1..5, in place of {NAME}. May be repeated.",
+    ),
+]
 StepsRegex = Annotated[
     str | None,
     Option(metavar="RE", help="Its first group is the running step count. Known frameworks need none."),
@@ -48,6 +61,11 @@ LogFile = Annotated[
     Path | None,
     Option("--log", metavar="FILE", help="The log with its steps.", show_default="a log that it has open"),
 ]
+
+
+def folder_option(folder: Path) -> str:
+    """Return what another command needs after its name to find this folder."""
+    return "" if folder == DEFAULT_FOLDER else f" --folder {shlex.quote(str(folder))}"
 
 
 def check_command_or_pid(command: list[str] | None, pid: int | None, log: Path | None) -> None:

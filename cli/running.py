@@ -1,9 +1,7 @@
-"""Define `rlsched run`, which runs a sweep on this machine, and `status` and `stop`, which follow it."""
+"""Define `rlsched run`, which runs a sweep on this machine."""
 
 import gc
-import shlex
 import sys
-import time
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -11,15 +9,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from rlsched.common.errors import InputError, JobError
+from rlsched.common.errors import InputError
 
+from .following import show_sweep
 from .options import (
+    DEFAULT_FOLDER,
     AsJson,
+    Grid,
     JobCommand,
     ModelFile,
     ReportFile,
     StepsRegex,
+    SweepFolder,
     check_report,
+    folder_option,
     load_model,
     parse_memory,
 )
@@ -33,24 +36,11 @@ if TYPE_CHECKING:
     from .detaching import Detachment
 
 _PACKING_NOTE = "Jobs are packed by the CPU that they are measured to use, and not by their CPU requests."
-_DEFAULT_FOLDER = Path("rlsched-run")
-_STOP_PATIENCE_S = 60
-
-SweepFolder = Annotated[
-    Path, Option("--folder", metavar="FOLDER", help="Where the sweep keeps its results, logs and profiles.")
-]
 
 
 def run(
     command: JobCommand = None,
-    grid: Annotated[
-        list[str] | None,
-        Option(
-            "--grid",
-            metavar="NAME=VALUES",
-            help="Run COMMAND with each value, such as a,b,c or 1..5, in place of {NAME}. May be repeated.",
-        ),
-    ] = None,
+    grid: Grid = None,
     files: Annotated[
         list[Path] | None,
         Option(
@@ -61,7 +51,7 @@ def run(
         bool,
         Option("--tune/--no-tune", help="Give each job its share of the cores, unless you set its threads."),
     ] = True,
-    folder: SweepFolder = _DEFAULT_FOLDER,
+    folder: SweepFolder = DEFAULT_FOLDER,
     detach: Annotated[bool, Option("--detach", help="Return once it has begun, and let it go on.")] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Say how many would run at once, and for how long, and run nothing.")
@@ -219,55 +209,12 @@ def _follow_added_jobs(sweep: "Sweep", folder: Path, detachment: "Detachment | N
 
 def _say_it_has_begun(folder: Path, as_json: bool) -> None:
     if as_json:
-        status(folder, as_json=True)
+        show_sweep(folder, None, as_json=True)
     else:
-        where = "" if folder == _DEFAULT_FOLDER else f" --folder {shlex.quote(str(folder))}"
+        where = folder_option(folder)
         print_line(
             f"The sweep has begun. `rlsched status{where}` shows it, and `rlsched stop{where}` ends it."
         )
-
-
-def status(folder: SweepFolder = _DEFAULT_FOLDER, as_json: AsJson = False) -> None:
-    """Show a sweep that runs or has ended, with an estimate of the time left."""
-    from rlsched.common.formatting import show_duration
-    from rlsched.sweep.results import count_states
-    from rlsched.sweep.status import read_status
-
-    from .sweep_results import print_results
-
-    found = read_status(folder)
-    if as_json:
-        print_json(found.model_dump(exclude={"version", "allocation"}))
-        return
-    print_results(found.jobs)
-    if not found.running:
-        outlook = "The sweep is not running."
-    elif found.eta_s is None:
-        outlook = "The time left is not known yet."
-    else:
-        outlook = f"About {show_duration(found.eta_s)} is left."
-    print_line(f"{count_states(found.jobs)}. {outlook}")
-
-
-def stop(folder: SweepFolder = _DEFAULT_FOLDER) -> None:
-    """Stop a sweep, as Ctrl-C does. The same `run` then goes on with the jobs that have not finished."""
-    from rlsched.sweep.folder import Folder
-    from rlsched.sweep.status import read_status
-
-    sweep = Folder(folder)
-    if not sweep.is_in_use:
-        read_status(folder)  # which refuses a folder that is no sweep's
-        print_line("The sweep is not running.")
-        return
-    sweep.ask_to_stop()
-    give_up_at = time.monotonic() + _STOP_PATIENCE_S
-    while sweep.is_in_use:
-        if time.monotonic() > give_up_at:
-            raise JobError(
-                f"{folder}: the sweep was asked to stop, and still runs after {_STOP_PATIENCE_S} s"
-            )
-        time.sleep(0.1)
-    print_line("The sweep has stopped.")
 
 
 def _explain_failures(jobs: Sequence["SweepJob"]) -> None:

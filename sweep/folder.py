@@ -21,6 +21,7 @@ RESULTS_NAME = "results.csv"
 REPORT_NAME = "report.html"
 STATUS_NAME = "status.json"
 OUTPUT_NAME = "run.log"
+SUBMISSION_NAME = "submitted.json"
 _LOCK_NAME = ".lock"
 _STOP_NAME = ".stop"
 _MAX_RECORD_BYTES = 2**20
@@ -165,8 +166,11 @@ def _errors_as_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def open_folder(path: Path) -> Iterator[Folder]:
+def open_folder(path: Path, *, is_on_cluster: bool = False) -> Iterator[Folder]:
     """Create the folder if need be, and lock it against other sweeps until the block ends."""
+    if os.path.exists(path / (STATUS_NAME if is_on_cluster else SUBMISSION_NAME)):  # noqa: PTH110
+        where = "on this machine" if is_on_cluster else "on a cluster"
+        raise InputError(f"{path}: holds a sweep that ran {where}: give another --folder")
     with naming_failures(path, "written"):
         for part in ("logs", "finished", "profiles"):
             (path / part).mkdir(parents=True, exist_ok=True)

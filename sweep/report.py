@@ -1,14 +1,15 @@
 """Lay out a sweep's report: which settings won, what became of each job, and how the machine was shared."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from itertools import groupby
 
 from rlsched.common.formatting import show_duration
+from rlsched.profiler.logs.rewards import CurvePoint
 from rlsched.scheduler.report import charts
 from rlsched.scheduler.report.markup import collapsible, element, legend, page, table
 from rlsched.scheduler.report.page import JOB_COLOURS, wait_tables
-from rlsched.scheduler.report.timeline import Timeline
+from rlsched.scheduler.report.timeline import JobHistory, Timeline
 
 from .job import SweepJob
 from .params import labels_of
@@ -27,8 +28,10 @@ _MAX_TASKS = 30
 _OPEN_ROWS = 12  # The rest of a longer table is folded.
 _MAX_ROWS = 2000
 
+Curves = Mapping[str, Sequence[CurvePoint]]  # each job's rewards, by its key
 
-def summary_of(jobs: Sequence[SweepJob]) -> str:
+
+def summary_of(jobs: Sequence[JobHistory]) -> str:
     """Return a sentence such as "9 done, 1 failed, in 3 min 5 s."."""
     return f"{count_states(jobs)}, in {show_duration(Timeline('rlsched', jobs).makespan_s)}."
 
@@ -36,11 +39,20 @@ def summary_of(jobs: Sequence[SweepJob]) -> str:
 def sweep_page(jobs: Sequence[SweepJob]) -> bytes:
     """Return the report of a sweep that has ended."""
     results = [JobResult.of(job) for job in jobs]
-    sections = [*_rewards_section(jobs, results), *_jobs_section(results), *_machine_section(jobs)]
+    curves = {job.spec.key: job.curve for job in jobs}
+    sections = [*_rewards_section(results, curves), *_jobs_section(results), *_machine_section(jobs)]
     return page("A sweep on this machine", summary_of(jobs), sections)
 
 
-def _rewards_section(jobs: Sequence[SweepJob], results: Sequence[JobResult]) -> Iterator[str]:
+def cluster_page(results: Sequence[JobResult], curves: Curves, histories: Sequence[JobHistory]) -> bytes:
+    """Return the report of a sweep on a cluster, as it stands."""
+    sections = [*_rewards_section(results, curves), *_jobs_section(results)]
+    if makespan_s := Timeline("rlsched", histories).makespan_s:
+        sections += [element("h2", "When each job ran"), charts.gantt_chart(histories, makespan_s).svg]
+    return page("A sweep on a cluster", summary_of(histories), sections)
+
+
+def _rewards_section(results: Sequence[JobResult], curve_of: Curves) -> Iterator[str]:
     yield element("h2", "Which settings won")
     if all(result.reward is None or not result.has_succeeded for result in results):
         yield element("p", "No job that succeeded printed or logged a reward.")
@@ -61,7 +73,7 @@ def _rewards_section(jobs: Sequence[SweepJob], results: Sequence[JobResult]) -> 
             continue
         if task and len(by_task) > 1:
             yield element("h3", task)
-        if curves := _curves_of(own, jobs):
+        if curves := _curves_of(own, curve_of):
             has_steps = any(job.steps for setting in own for job in setting.jobs)
             yield reward_chart(curves, "steps" if has_steps else "rewards reported")
             yield _legend_of(curves)
@@ -70,8 +82,7 @@ def _rewards_section(jobs: Sequence[SweepJob], results: Sequence[JobResult]) -> 
         yield element("p", f"These are the first {_MAX_TASKS} of {len(by_task):,} environments.")
 
 
-def _curves_of(settings: Sequence[Setting], jobs: Sequence[SweepJob]) -> list[MeanCurve]:
-    curve_of = {job.spec.key: job.curve for job in jobs}
+def _curves_of(settings: Sequence[Setting], curve_of: Curves) -> list[MeanCurve]:
     curves: list[MeanCurve] = []
     for setting, label in zip(settings, labels_of([setting.params for setting in settings]), strict=True):
         seeds = [curve_of[job.key] for job in setting.jobs if job.has_succeeded and curve_of[job.key]]

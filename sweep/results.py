@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from rlsched.common.formatting import rounded, show_duration, show_rate
 from rlsched.profiler.logs.log import as_number
-from rlsched.scheduler.report.timeline import UNFINISHED, JobState
+from rlsched.scheduler.report.timeline import UNFINISHED, JobHistory, JobState
 
 from .job import SweepJob
 from .seeds import is_seed
@@ -195,7 +195,7 @@ def table_of_settings(settings: Sequence[Setting]) -> Table:
     return Table((*names, "seeds that succeeded", "mean reward", "standard deviation", "time"), rows)
 
 
-def count_states(jobs: Sequence[SweepJob | JobResult]) -> str:
+def count_states(jobs: Sequence[JobHistory | JobResult]) -> str:
     """Return how many jobs are in each state, such as "3 done, 1 failed"."""
     counts = Counter(job.state for job in jobs)
     return ", ".join(f"{count} {state}" for state, count in counts.items())

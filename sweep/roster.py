@@ -1,6 +1,5 @@
 """Turn a sweep's specs into its jobs, each of which either waits or is skipped as done."""
 
-from collections import Counter
 from dataclasses import replace
 
 from rlsched.profiler.logs.rewards import CurvePoint
@@ -9,7 +8,7 @@ from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR
 from .folder import Folder, Record
 from .grouping import Grouping
 from .job import SweepJob
-from .params import labels_of, params_of_lines
+from .params import distinct_names, params_of_lines
 from .specs import Sweep, with_free_names
 from .workstation import Workstation
 
@@ -63,11 +62,9 @@ class Roster:
             if job.spec.line and len(directories) > 1:
                 own["directory"] = job.spec.command.cwd or "."
             job.params = {**own, **grid}
-        labels = labels_of([job.params for job in self.jobs])
-        copies = Counter(labels)
-        for job, label in zip(self.jobs, labels, strict=True):
-            pod_name = job.spec.pod.name
-            job.name = f"{label} ({pod_name})" if label and copies[label] > 1 else label or pod_name
+        names = distinct_names([job.params for job in self.jobs], [job.spec.pod.name for job in self.jobs])
+        for job, name in zip(self.jobs, names, strict=True):
+            job.name = name
 
 
 def _skip(job: SweepJob, record: Record) -> None:

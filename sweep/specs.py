@@ -103,6 +103,14 @@ def read_sweep(
     return Sweep(list(_with_keys(specs)), profiles)
 
 
+def read_grid(argv: Sequence[str], grid: Sequence[str], steps_regex: str | None) -> list[JobSpec]:
+    """Return a job for each point of a grid, as `submit` takes it."""
+    if not argv:
+        example = "rlsched submit --image IMAGE --grid seed=1..5 -- python train.py --seed {seed}"
+        raise InputError(f"no command to run: give it after --, as in `{example}`")
+    return read_sweep([], steps_regex, argv, grid).specs
+
+
 def _read_files(paths: Sequence[Path], steps_regex: str | None) -> tuple[list[Document], list[Command]]:
     """Return the documents of all manifests, and the commands of all other files."""
     documents: list[Document] = []
@@ -135,7 +143,14 @@ def _specs_of_workload(workload: Workload, steps_regex: str | None) -> Iterator[
         warnings.warn(f"{workload.where.rstrip('.: ')}: only its first container is run", stacklevel=2)
     for index, name in enumerate(workload.pod_names):
         yield JobSpec(
-            pod=replace(template, namespace=workload.namespace, name=name, node_name=None, finished=False),
+            pod=replace(
+                template,
+                namespace=workload.namespace,
+                name=name,
+                node_name=None,
+                finished=False,
+                fingerprint=None,
+            ),
             command=command_of(workload, index, steps_regex),
             deadline_s=pod_spec.active_deadline_seconds,
             owner=f"{workload.namespace}/{workload.pod_names[0]}",

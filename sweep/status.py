@@ -99,11 +99,15 @@ def time_left_s(jobs: Sequence[SweepJob]) -> float | None:
         age_s = job.sampler.job.now_s() if job.sampler else 0.0
         return max(0.0, mean_s.get(job.group, usual_s) - age_s)
 
-    # Each job that waits takes the place that falls free first.
-    ends_s = sorted(map(left_s, running))
-    for job in jobs:
-        if job.state in ("waiting", "paused"):
-            heapq.heapreplace(ends_s, ends_s[0] + left_s(job))
+    waiting = [job for job in jobs if job.state in ("waiting", "paused")]
+    return end_of_queue_s(list(map(left_s, running)), list(map(left_s, waiting)))
+
+
+def end_of_queue_s(running_s: Sequence[float], waiting_s: Sequence[float]) -> float:
+    """Return when the last job ends, if each that waits takes the place that falls free first."""
+    ends_s = sorted(running_s)
+    for duration_s in waiting_s:
+        heapq.heapreplace(ends_s, ends_s[0] + duration_s)
     return round(max(ends_s), 1)
 
 

@@ -23,6 +23,7 @@ from rlsched.scheduler import place
 from rlsched.scheduler.placement.settings import Settings
 from rlsched.sweep.folder import Record
 from rlsched.sweep.status import read_status
+from tests.support.measured import Lab
 from tests.support.objects import gpu_node, gpu_pod, node, node_load, pod, write
 from tests.support.processes import rlsched
 
@@ -191,3 +192,21 @@ def test_a_sweeps_profile_is_still_found_for_its_job(tmp_path, monkeypatch):
     profile["spec"]["memory"]["peakBytes"] = 2**48
     write(path, profile)
     assert run_sweep(folder)["state"] == "never fits"
+
+
+def test_a_submitted_sweep_that_has_ended_opens_with_no_cluster(tmp_path):
+    folder = shutil.copytree(STORED.with_name("v1-submitted"), tmp_path / "sweep")
+    jobs = json.loads(rlsched("status", "--json", "--folder", folder).stdout)["jobs"]
+    assert [(job["name"], job["state"], job["steps"]) for job in jobs] == [
+        ("seed=1", "done", 249),
+        ("seed=13", "failed", None),
+    ]
+    assert "<polyline" in (folder / "report.html").read_text()
+
+
+def test_an_automatic_profile_is_still_known_for_rlscheds_own():
+    lab = Lab()
+    lab.put(yaml.safe_load(STORED.with_name("v1-automatic").joinpath("profile.yaml").read_text()))
+    lab.wait(10**8)
+    lab.scheduler.profiles.review_use()
+    assert [write.body for write in lab.store_profiles()] == [None]

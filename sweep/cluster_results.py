@@ -1,0 +1,219 @@
+"""Read what has become of a submitted sweep's Jobs, and store the results as `run` does."""
+
+import statistics
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+
+from rlsched.common.api.job_profile import THREAD_VARIABLES
+from rlsched.common.files.documents import Json
+from rlsched.common.files.schema import as_name
+from rlsched.common.formatting import rounded
+from rlsched.common.kube.client import ApiError, KubeClient
+from rlsched.common.kube.paths import collection_path, pod_path
+from rlsched.common.objects.annotations import RETENTION, STEPS_REGEX, SWEEP
+from rlsched.common.objects.pod_states import JobContainer, job_container, why_waiting
+from rlsched.common.objects.raw import key_of, part_of
+from rlsched.profiler.logs.log import as_number
+from rlsched.profiler.logs.rewards import CurvePoint
+from rlsched.scheduler.report.timeline import JobHistory, JobState
+
+from .cluster_logs import Progress, read_progress
+from .folder import REPORT_NAME, RESULTS_NAME, Folder
+from .params import distinct_names
+from .report import cluster_page
+from .results import JobResult, as_csv
+from .status import Status, end_of_queue_s
+from .submission import Outcome, Submission, SubmittedJob, read_outcome, save_outcome
+
+# So many of the latest lines of a log are read, once its job has ended and while that runs.
+_ENDED_LINES = 500_000
+_RUNNING_LINES = 2000
+_READERS = 8
+_NOT_THERE = "its Job is not on the cluster: `rlsched submit` makes it again"
+
+
+class ClusterSweep:
+    """A ClusterSweep holds a submission's Jobs and pods, as they were listed when it was made."""
+
+    def __init__(self, api: KubeClient, submission: Submission, folder: Path) -> None:
+        self._api = api
+        self._submission = submission
+        self._folder = folder
+        self.jobs_path = collection_path("/apis/batch/v1", "jobs", submission.namespace)
+        labels = f"{SWEEP}={submission.id}"
+        self.jobs = {key_of(job).name: job for job in api.items(self.jobs_path, labels=labels)}
+        self._pods: defaultdict[str, list[Json]] = defaultdict(list)  # by their Job's UID, the oldest first
+        pods = api.items(collection_path("/api/v1", "pods", submission.namespace), labels=labels)
+        for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
+            for owner in pod["metadata"].get("ownerReferences") or ():
+                self._pods[owner["uid"]].append(pod)
+
+    def outcomes(self, jobs: Sequence[SubmittedJob], *, is_stopping: bool = False) -> list[Outcome]:
+        """Return how each job stands, and store that for those that have ended by themselves."""
+        with ThreadPoolExecutor(_READERS) as pool:
+            return list(pool.map(lambda job: self._outcome(job, is_stopping), jobs))
+
+    def _outcome(self, submitted: SubmittedJob, is_stopping: bool) -> Outcome:
+        if stored := read_outcome(self._folder, submitted):
+            return stored
+        job = self.jobs.get(submitted.name, {})
+        pods = self._pods[key_of(job).uid]
+        succeeded = [pod for pod in pods if part_of(pod, "status").get("phase") == "Succeeded"]
+        pod = succeeded[0] if succeeded else pods[-1] if pods else {}
+        container = job_container(pod)
+        state, cause = _state_of(job, pod, container)
+        if is_stopping and state in ("waiting", "running"):
+            state = "stopped"
+            cause = "the sweep was stopped"
+        log_path = self._folder / "logs" / f"{as_name(submitted.name)}.log"
+        progress = None
+        is_final = state in ("done", "failed")
+        try:
+            progress = (
+                self._progress(pod, container, is_whole=state != "running") if container.started_at else None
+            )
+        except ApiError as error:
+            is_final &= error.status in (400, 404)  # Its log has gone for good.
+            warnings.warn(f"some jobs' logs cannot be read: {_without_name(error, pod)}", stacklevel=1)
+        if progress:
+            Folder(self._folder).save(str(log_path.relative_to(self._folder)), progress.text)
+
+        result = self._result(submitted, pod, container, progress, state)
+        result.cause = cause
+        result.attempts = max(sum(bool(job_container(each).started_at) for each in pods), _pods_ended(job))
+        result.log = str(log_path)
+        curve = progress.rewards.curve if progress and progress.rewards else []
+        outcome = Outcome(
+            round=submitted.round,
+            result=result,
+            node=part_of(pod, "spec").get("nodeName"),
+            curve=[(point.steps, rounded(point.reward, 5)) for point in curve],
+        )
+        if is_final:
+            save_outcome(self._folder, outcome)
+        return outcome
+
+    def _progress(self, pod: Json, container: JobContainer, *, is_whole: bool) -> Progress:
+        lines = _ENDED_LINES if is_whole else _RUNNING_LINES
+        query = {"container": container.name, "timestamps": "true", "tailLines": lines}
+        log = self._api.read(f"{pod_path(key_of(pod))}/log", query)
+        return read_progress(log, part_of(pod["metadata"], "annotations").get(STEPS_REGEX))
+
+    def _result(
+        self,
+        job: SubmittedJob,
+        pod: Json,
+        container: JobContainer,
+        progress: Progress | None,
+        state: JobState,
+    ) -> JobResult:
+        def since_submission(at: datetime | None) -> float | None:
+            return None if at is None else round(max(0.0, at.timestamp() - self._submission.submitted_at), 3)
+
+        started_s = since_submission(container.started_at)
+        until = container.finished_at or datetime.now(UTC)
+        has_ended = state not in ("waiting", "running")
+        rewards = progress.rewards if progress else None
+        rate = progress.steps_per_s if progress else None
+        return JobResult(
+            namespace=self._submission.namespace,
+            pod=key_of(pod).name or job.name,
+            name=job.name,
+            command=job.command,
+            params=job.params,
+            state=state,
+            exit_code=container.exit_code if has_ended else None,
+            cause=None,
+            attempts=0,
+            started_s=started_s,
+            finished_s=since_submission(until) if has_ended and started_s is not None else None,
+            duration_s=round((until - container.started_at).total_seconds(), 3)
+            if container.started_at
+            else None,
+            steps=progress.steps if progress else None,
+            steps_per_s=None if rate is None else round(rate, 3),
+            predicted_retention=as_number(part_of(part_of(pod, "metadata"), "annotations").get(RETENTION)),
+            observed_retention=None,
+            reward=rewards.reward if rewards else None,
+            reward_name=rewards.name if rewards else None,
+            has_diverged=bool(rewards and rewards.has_diverged),
+            env={name: value for name, value in container.variables.items() if name in THREAD_VARIABLES},
+            cpus=None,
+            log="",
+            key=job.key,
+        )
+
+
+def status_of(outcomes: Sequence[Outcome], submission: Submission, path: Path) -> Status:
+    """Return the sweep's status, and bring its results and its report up to date."""
+    results = [outcome.result for outcome in outcomes]
+    versions = list(dict.fromkeys(job.version for job in submission.jobs))
+    if len(versions) > 1:  # Jobs of another image or command are no seeds of the same setting.
+        for result, job in zip(results, submission.jobs, strict=True):
+            result.params = {"submission": str(versions.index(job.version) + 1), **job.params}
+    names = distinct_names([result.params for result in results], [job.name for job in submission.jobs])
+    for result, name in zip(results, names, strict=True):
+        result.name = name
+    curves = {each.result.key: [CurvePoint(*point) for point in each.curve] for each in outcomes}
+    folder = Folder(path)
+    folder.save(RESULTS_NAME, as_csv(results))
+    folder.save(REPORT_NAME, cluster_page(results, curves, list(map(_history_of, outcomes))))
+    is_running = not all(result.has_ended for result in results)
+    return Status(running=is_running, eta_s=_time_left_s(results), jobs=results)
+
+
+def _state_of(job: Json, pod: Json, container: JobContainer) -> tuple[JobState, str | None]:
+    """Return a job's state, and why it has failed or waits."""
+    if not job or part_of(job, "metadata").get("deletionTimestamp"):
+        return "stopped", _NOT_THERE
+    conditions = part_of(job, "status").get("conditions") or ()
+    messages = {each["type"]: each.get("message") for each in conditions if each.get("status") == "True"}
+    is_single = (part_of(job, "spec").get("completions") or 1) == 1
+    if "Complete" in messages or (is_single and part_of(pod, "status").get("phase") == "Succeeded"):
+        return "done", None if pod else "its pod was deleted before `status` had read its log"
+    if "Failed" in messages:
+        return "failed", container.failure or messages["Failed"]
+    if container.started_at and (container.finished_at is None or container.exit_code == 0):
+        return "running", None
+    if container.finished_at or not pod:
+        return "waiting", messages.get(
+            "Suspended"
+        ) or "its Job has yet to make a pod: `kubectl describe job` says why"
+    return "waiting", why_waiting(pod)
+
+
+def _pods_ended(job: Json) -> int:
+    """Return how many of a Job's pods have ended, since some of them may have been deleted."""
+    status = part_of(job, "status")
+    return int((status.get("failed") or 0) + (status.get("succeeded") or 0))
+
+
+def _without_name(error: ApiError, pod: Json) -> str:
+    """Return an error's text with no pod in it, so that the same warning is given only once."""
+    return str(error).replace(key_of(pod).name, "POD")
+
+
+def _history_of(outcome: Outcome) -> JobHistory:
+    result = outcome.result
+    return JobHistory(
+        result.name,
+        state=result.state,
+        node=outcome.node,
+        started_s=result.started_s,
+        finished_s=result.finished_s,
+    )
+
+
+def _time_left_s(results: Sequence[JobResult]) -> float | None:
+    """Estimate how long the sweep will go on, if the rest take as long as those that are done."""
+    durations_s = [each.duration_s for each in results if each.has_succeeded and each.duration_s is not None]
+    ages_s = [each.duration_s or 0.0 for each in results if each.state == "running"]
+    if not durations_s or not ages_s:
+        return None
+    usual_s = statistics.fmean(durations_s)
+    waiting_s = [usual_s for each in results if each.state == "waiting"]
+    return end_of_queue_s([max(0.0, usual_s - age_s) for age_s in ages_s], waiting_s)

@@ -3,7 +3,8 @@
     python -m benchmarks.soak --minutes 30
 
 The extender is killed only in the first quarter, so that its bounded caches have time to fill. The exit
-status is 1 if a pod was lost, a node was overbooked, a hold was left, or memory kept growing.
+status is 1 if a pod was lost, a node was overbooked, a hold or an object was left, evictions looped, or
+memory kept growing.
 """
 
 import argparse
@@ -19,10 +20,12 @@ from itertools import count
 import psutil
 
 from benchmarks.scheduling import fleet, rig
+from benchmarks.soak_loop import SETTINGS, LoopTraffic
 from rlsched.common.files.documents import Json
 from rlsched.common.objects.pods import parse_pod
 from rlsched.scheduler.kube_scheduler_config import scheduler_configuration
 from tests.support.control_plane import ControlPlane
+from tests.support.managed import controllers
 from tests.support.objects import gpu_node, gpu_pod, in_gang, node, write
 from tests.support.processes import free_port, metric, serving
 
@@ -93,7 +96,14 @@ def soak(duration_s: float) -> Json:
         extender = stack.enter_context(ExitStack())
         traffic = Traffic(plane)
         log = plane.folder / "serve.log"
-        options = ("--kubeconfig", plane.kubeconfig)
+        loop = LoopTraffic(plane)
+        stack.enter_context(controllers(plane))
+        options = (
+            "--kubeconfig",
+            plane.kubeconfig,
+            "--settings",
+            write(plane.folder / "settings.yaml", SETTINGS),
+        )
         http = extender.enter_context(serving(*options, port=port, log=log))
         config = write(
             plane.folder / "config.yaml", scheduler_configuration(str(http.base_url), plane.kubeconfig)
@@ -121,15 +131,20 @@ def soak(duration_s: float) -> Json:
                 traffic.tally["kills of the extender"] += 1
             time.sleep(0.4)
             traffic.look()
-            memory[int(6 * now_s / duration_s)].append(psutil.Process(http.process.pid).memory_info().rss)
+            loop.step(has_arrivals=True)
+            # Pages of files are left out, since the kernel may take them back, which would hide growth.
+            sizes = psutil.Process(http.process.pid).memory_info()
+            memory[int(6 * now_s / duration_s)].append(sizes.rss - sizes.shared)
 
         give_up_at = time.monotonic() + 240  # less than kube-scheduler leaves a pod that nobody wakes
-        while traffic.jobs and time.monotonic() < give_up_at:
+        while (traffic.jobs or loop.leaked()) and time.monotonic() < give_up_at:
             time.sleep(0.4)
             traffic.look()
+            loop.step(has_arrivals=False)
         time.sleep(3)
         return {
             **traffic.tally,
+            **loop.findings(),
             "lost": [name for pods in traffic.jobs for name in pods],
             "overbooked": sorted(traffic.overbooked),
             "left": {
@@ -147,7 +162,13 @@ def main() -> None:
     grew = found["megabytes"][-1] > FLAT * found["megabytes"][-2]
     sys.exit(
         bool(
-            found["lost"] or found["overbooked"] or any(found["left"].values()) or found["tracebacks"] or grew
+            found["lost"]
+            or found["overbooked"]
+            or found["is_looping"]
+            or found["leaked"]
+            or any(found["left"].values())
+            or found["tracebacks"]
+            or grew
         )
     )
 

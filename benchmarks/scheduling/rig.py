@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -26,12 +26,14 @@ def control_plane() -> Iterator[ControlPlane]:
 
 
 @contextmanager
-def scheduler(plane: ControlPlane, settings: Json | None) -> Iterator[None]:
+def scheduler(plane: ControlPlane, settings: Json | None, flags: Sequence[object] = ()) -> Iterator[None]:
     """Under one name, with the extender if it has settings. It has bound a pod before the clock starts."""
     with ExitStack() as stack:
         if settings is not None:
             path = write(plane.folder / "settings.yaml", settings)
-            service = stack.enter_context(serving("--kubeconfig", plane.kubeconfig, "--settings", path))
+            service = stack.enter_context(
+                serving("--kubeconfig", plane.kubeconfig, "--settings", path, *flags)
+            )
             config = scheduler_configuration(str(service.base_url), plane.kubeconfig)
         else:
             config = scheduler_configuration("http://none", plane.kubeconfig) | {"extenders": []}

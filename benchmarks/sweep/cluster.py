@@ -16,11 +16,10 @@ from typing import NamedTuple
 
 from benchmarks.scheduling import rig
 from rlsched.common.files.documents import Json
-from rlsched.profiler.system.cgroups import find_cpu_cgroups
 from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR
 from rlsched.scheduler.report.charts import Bar, bar_chart
 from tests.support.control_plane import ControlPlane
-from tests.support.objects import container, node, pod
+from tests.support.objects import container, pod
 
 from .kubelet import run_pods
 from .mix import Job, JobType, queue
@@ -69,28 +68,20 @@ def request_of(job_type: JobType, arm: str, prepared: Preparation) -> str:
 
 def pod_of(job: Job, arm: str, prepared: Preparation) -> Json:
     """Return the pod that runs a job under an arm."""
-    profile = prepared.profile(job.job_type, variant_of(arm))
     env = prepared.env(job.job_type) if variant_of(arm) == "tuned" else None
     main = container(env=env, cpu=request_of(job.job_type, arm, prepared))
     main["command"] = job.job_type.argv(job.seed, 1 if arm == "(c)" else None)
-    profile_name = profile.name if arm in RLSCHED_ARMS else None
+    profile_name = prepared.profile(job.job_type, variant_of(arm)).name if arm in RLSCHED_ARMS else None
     return pod(job.name, profile_name, containers=[main], schedulerName="rlsched", restartPolicy="Never")
 
 
 def run(plane: ControlPlane, arm: str, jobs: list[Job], prepared: Preparation, limit_s: float) -> Json:
     """Run the queue under one arm, and return the trial's result."""
-    cgroups = find_cpu_cgroups()
-    assert cgroups, "needs the right to make CPU cgroups"
     pods = [pod_of(job, arm, prepared) for job in jobs]
     if arm in RLSCHED_ARMS:
         job_types = {job.job_type for job in jobs}
         plane.create(*(prepared.profile(job_type, variant_of(arm)).to_dict() for job_type in job_types))
-    with rig.scheduler(plane, RLSCHED_ARMS.get(arm)):
-        done = run_pods(plane, pods, cgroups, limit_s)
-    plane.delete("JobProfile")
-    if done is None:
-        return {"took_s": limit_s + 1, "gave_up": True}
-    return {"took_s": max(each.finished_s for each in done), "jobs": done}
+    return run_pods(plane, pods, RLSCHED_ARMS.get(arm), limit_s)
 
 
 class Figures(NamedTuple):
@@ -180,7 +171,6 @@ def main() -> None:
     for label, tuned in {"profiling": False, "profiling and tuning": True}.items():
         print(f"{label}: {sum(prepared.cost_s(job_type, tuned) for job_type in job_types):.0f} s")
     with rig.control_plane() as plane:
-        plane.create(node("only", memory="20Gi"))
 
         def trial(arm: str, repeat: int, limit_s: float = NO_LIMIT_S) -> Json:
             jobs = [Job(job_type, 0) for job_type in job_types] if arm == ALONE else queue(args.mix, repeat)

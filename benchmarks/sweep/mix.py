@@ -49,14 +49,17 @@ JOB_TYPES = (
     JobType("ppo-workers", "PPO Walker2d-v5 --workers 2", 5120, threads=1),
     JobType("a2c-invaders", "A2C SpaceInvadersNoFrameskip-v4", 800),
 )
+ON_A_SIMULATOR = JobType("ppo-simulator", "PPO Reacher-v5 --wait-ms 10", 10_240)  # It takes two minutes.
 
 
 def queue(mix: str, repeat: int) -> list[Job]:
     """Return a mix's jobs in order.
 
     "lab" has three seeds of each type, shuffled anew for each repeat. "same" has one type, and should show no
-    gain. It has 8 jobs, or as many as "same-32" says.
+    gain. It has 8 jobs, or as many as "same-32" says. "waiting" has six that mostly wait on a simulator.
     """
+    if mix == "waiting":
+        return [Job(ON_A_SIMULATOR, seed) for seed in range(6)]
     if mix.startswith("same"):
         return [Job(JOB_TYPES[3], seed) for seed in range(int(mix.partition("-")[2] or 8))]
     jobs = [Job(job_type, seed) for job_type in JOB_TYPES for seed in range(3)]

@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.control_plane import ControlPlane
+from tests.support.managed import register_webhook
 from tests.support.objects import write
 from tests.support.processes import ROOT, eventually, free_port, metric, rlsched, serving
 
@@ -29,7 +30,8 @@ def cluster(control_plane):
 class Service:
     """`rlsched serve`, on a port that outlasts a restart."""
 
-    def __init__(self, plane, stack, settings):
+    def __init__(self, plane, stack, settings, flags=()):
+        self._flags = flags
         self._plane = plane
         self._stack = stack
         self._settings = write(plane.folder / "settings.yaml", settings)
@@ -38,7 +40,7 @@ class Service:
 
     def start(self):
         log = self._plane.folder / "serve.log"
-        flags = ("--kubeconfig", self._plane.kubeconfig, "--settings", self._settings)
+        flags = ("--kubeconfig", self._plane.kubeconfig, "--settings", self._settings, *self._flags)
         self.http = self._stack.enter_context(serving(*flags, port=self.port, log=log))
 
     def stop(self):
@@ -55,7 +57,8 @@ class Service:
 def service(control_plane, request):
     """The extender, with a real kube-scheduler that is configured by `rlsched scheduler-config`."""
     with ExitStack() as stack:
-        service = Service(control_plane, stack, getattr(request.module, "SETTINGS", {}))
+        webhook = register_webhook(control_plane) if getattr(request.module, "HAS_WEBHOOK", False) else ()
+        service = Service(control_plane, stack, getattr(request.module, "SETTINGS", {}), webhook)
         url = f"http://127.0.0.1:{service.port}"
         config = control_plane.folder / "rlsched.yaml"
         config.write_text(

@@ -1,5 +1,6 @@
 """The Helm chart, on a real control plane. No container engine takes part: see tests/support/chart.py."""
 
+import hashlib
 import json
 import re
 import secrets
@@ -26,6 +27,7 @@ NO_AGENT = {"agent": {"enabled": False}}
 MONITORED = {"monitoring": {"serviceMonitor": True, "alerts": True, "dashboard": True, "labels": {"a": "b"}}}
 READS = [
     "list pods",
+    "get jobs.batch",
     "watch deviceclasses.resource.k8s.io",
     "watch namespaces",
     "watch podgroups.scheduling.k8s.io",
@@ -35,7 +37,8 @@ READS = [
 WRITES = [
     "create pods/binding",
     "create pods/eviction",
-    "get jobs.batch",
+    "create jobprofiles.rlsched.io",
+    "list poddisruptionbudgets.policy",
     "patch pods/status",
     "delete pods",
     "update persistentvolumes",
@@ -73,7 +76,9 @@ def install(cluster, namespace):
             values = NO_AGENT | (values or {})
             assert not helm("install", "rlsched", CHART, *where, values=values).stderr
             ours = "--selector=app.kubernetes.io/name=rlsched"
-            stack.callback(cluster.kubectl, "delete", "clusterrole,clusterrolebinding", ours)
+            stack.callback(
+                cluster.kubectl, "delete", "clusterrole,clusterrolebinding,mutatingwebhookconfiguration", ours
+            )
             started = []
             for index in range(replicas):
                 started.append(Replica(cluster, stack, f"{namespace}-{index}", namespace, values))
@@ -190,6 +195,33 @@ def helm_uninstall(cluster, *args):
     subprocess.run([cluster.programs["helm"], "uninstall", *args], check=True, capture_output=True)
 
 
+def test_the_webhooks_certificate_is_trusted_and_outlasts_an_upgrade(cluster, install, namespace):
+    def certificates():
+        secret = json.loads(
+            cluster.kubectl("get", "secret", "rlsched-webhook", "-n", namespace, "-o", "json")
+        )
+        hooks = json.loads(cluster.kubectl("get", "mutatingwebhookconfiguration", "rlsched", "-o", "json"))
+        template = json.loads(cluster.kubectl("get", "deployment", "rlsched", "-n", namespace, "-o", "json"))
+        checksum = template["spec"]["template"]["metadata"]["annotations"]["checksum/webhook"]
+        assert {each["clientConfig"]["caBundle"] for each in hooks["webhooks"]} == {secret["data"]["ca.crt"]}
+        assert checksum == hashlib.sha256(secret["data"]["tls.crt"].encode()).hexdigest()
+        return secret["data"]
+
+    install(replicas=0)
+    first = certificates()
+    helm(
+        "upgrade",
+        "rlsched",
+        CHART,
+        "--namespace",
+        namespace,
+        "--kubeconfig",
+        cluster.kubeconfig,
+        values=NO_AGENT,
+    )
+    assert certificates() == first
+
+
 def test_the_charts_configuration_is_the_one_that_the_command_prints():
     config = only(render(namespace="kube-system"), "ConfigMap")["data"]["scheduler.yaml"]
     assert yaml.safe_load(config) == scheduler_configuration("http://127.0.0.1:8001", None)
@@ -262,7 +294,9 @@ def test_shadow_mode_records_our_choice_and_can_change_nothing(cluster, install)
     assert cluster.node_of("ours") is None
     assert replica.http.post("/extender/bind", json={}).status_code == 404
     rules = only(render(NO_AGENT | {"shadow": True}), "ClusterRole")["rules"]
-    assert [rule["resources"] for rule in rules if rule["verbs"] != ["list", "watch"]] == [["events"]]
+    assert [
+        rule["resources"] for rule in rules if not {"get", "list", "watch"}.issuperset(rule["verbs"])
+    ] == [["events"]]
 
 
 @pytest.mark.long
@@ -304,7 +338,10 @@ def test_prometheus_scrapes_the_service_and_every_query_finds_its_series(cluster
         eventually(lambda: query('rate(rlsched_binds_total{result="bound"}[1m]) > 0'))
         panels = [target["expr"] for panel in board["panels"] for target in panel["targets"]]
         assert panels
-        assert [expression for expression in panels if not query(expression)] == []
+        # The others need a slowed pod, a waiting one or an agent. test_managed.py finds their series.
+        needs_more = ("slowed_pod", "by_rule", "_request_")
+        assert all(isinstance(query(expression), list) for expression in panels)
+        assert [each for each in panels if not query(each) and not any(map(each.count, needs_more))] == []
         for rule in rules["groups"][0]["rules"]:
             assert isinstance(query(rule["expr"]), list), rule["alert"]
             selectors = re.findall(r"\w+\{[^}]*\}", rule["expr"])

@@ -22,7 +22,13 @@ POD_KEYS = {
     "predicted-retention": "1.000",
     "decision": "{}",
     "woken-at": "2026-01-01T00:00:00Z",
+    "movable": "true",
+    "moved-at": "2026-01-01T00:00:00Z",
+    "tune": "false",
+    "tuned": "OMP_NUM_THREADS=1",
+    "sweep": "1",
 }
+POD_LABELS = {"managed": "true"}
 NODE_KEYS = {"rack": "r1", "topology-manager-policy": "none", "cpu-manager-policy": "none", "node-type": "t"}
 
 
@@ -31,9 +37,9 @@ def qualified(keys):
 
 
 def test_each_promised_key_is_known_on_a_pod_or_a_node():
-    assert set(mentions(r"rlsched\.io/(?!v1\b)([a-z][\w-]*)")) == {*POD_KEYS, *NODE_KEYS}
+    assert set(mentions(r"rlsched\.io/(?!v1\b)([a-z][\w-]*)")) == {*POD_KEYS, *POD_LABELS, *NODE_KEYS}
     cluster = [gpu_node("a", labels=qualified(NODE_KEYS)), profile("busy")]
-    (placement,) = place(marked(gpu_pod("p"), annotations=qualified(POD_KEYS)), cluster=cluster)
+    (placement,) = place(marked(gpu_pod("p"), qualified(POD_LABELS), qualified(POD_KEYS)), cluster=cluster)
     assert (placement.node, placement.basis) == ("a", "measured")
     with pytest.warns(UserWarning, match="rlsched.io/colour"):
         place(marked(pod("p"), annotations={"rlsched.io/colour": "red"}), cluster=cluster)

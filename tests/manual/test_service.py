@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.manual.pages import missing_json_keys, missing_metrics, spans, table
-from tests.support.objects import node, pod, profile, write
+from tests.support.measured import starved
+from tests.support.objects import node, node_load, pod, profile, write
 from tests.support.processes import metric, serving
 
 POD = pod("p", "busy", metadata={"namespace": "default", "uid": "u"})
@@ -32,7 +33,15 @@ def routes():
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
-    cluster = write(tmp_path_factory.mktemp("service") / "cluster.yaml", node("a"), profile("busy"))
+    slowed = [
+        node("b"),
+        pod("slow", "busy", on="b", metadata={"uid": "1"}),
+        node_load("b", 2, pods=[starved("1", 0.1)]),
+    ]
+    waiting = pod("waits", schedulerName="rlsched")
+    cluster = write(
+        tmp_path_factory.mktemp("service") / "cluster.yaml", node("a"), profile("busy"), *slowed, waiting
+    )
     with serving("--cluster", cluster) as http:
         yield http
 

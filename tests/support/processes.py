@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -48,9 +48,17 @@ def eventually(condition, timeout_s=30, interval_s=0.05):
     return result
 
 
+_given_ports = set()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Return a port that no earlier call returned. The kernel offers one again until a server binds it."""
+    with ExitStack() as listeners:
+        while True:
+            port = listeners.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            if port not in _given_ports:
+                _given_ports.add(port)
+                return port
 
 
 @contextmanager

@@ -233,6 +233,11 @@ class Pod:
         return NamespacedName(self.namespace, self.gang_name) if self.gang_name else None
 
     @property
+    def gang_or_key(self) -> NamespacedName | ObjectKey:
+        """Return what names all that starts, waits and moves with it: its gang, or else the pod itself."""
+        return self.gang or self.key
+
+    @property
     def owner_uid(self) -> str:
         return self.owner.uid if self.owner else ""
 

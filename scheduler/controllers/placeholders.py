@@ -60,7 +60,7 @@ class Placeholders:
                 _log.warning(
                     "no node can be asked for %s/%s: %s", demand.pod.namespace, demand.pod.name, error
                 )
-                self._demand.put_off(demand.pod.gang or demand.pod.key)
+                self._demand.put_off(demand.pod.gang_or_key)
 
     def _create(self, name: str, demand: Demand) -> bool:
         """Make a placeholder, unless the pod's volumes tie it to a node that exists."""
@@ -69,7 +69,7 @@ class Placeholders:
         terms = [term for terms in of_volumes for term in terms]
         keys = {each.get("key") for term in terms for each in term.get("matchExpressions") or ()}
         if HOSTNAME in keys or any(term.get("matchFields") for term in terms):
-            self._demand.put_off(demand.pod.gang or demand.pod.key)
+            self._demand.put_off(demand.pod.gang_or_key)
             return False
         self._api.call("POST", self._path, _placeholder(name, demand, part_of(waiting, "spec"), of_volumes))
         return True

@@ -137,7 +137,7 @@ class SchedulingCycle:
     def preempt(self, pod: Pod, victims: Victims) -> PreemptionResult:
         """Find the nodes that would take the pod without their victims. If none would, tell its owner why."""
         with self.lock:
-            if self.queue.kept.are_kept_for(pod.gang or pod.key):  # Its own victims are on their way out.
+            if self.queue.kept.are_kept_for(pod.gang_or_key):  # Its own victims are on their way out.
                 return PreemptionResult([], set())
             result = judge_preemption(pod, victims, self.cache.cluster, self.predictor, self.planner)
             if not result.nodes and (queued := self.queue.pods.get(pod.key)):

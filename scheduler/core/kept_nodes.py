@@ -49,32 +49,38 @@ class KeptNodes:
         clock: Callable[[], float],
         ready_pods: Callable[[Owner], list[Pod]],
         bound: Container[ObjectKey],
+        on_change: Callable[[], None],
     ) -> None:
+        """Start with no nodes. `on_change` is called each time that nodes are kept or released."""
         self.replacements: dict[ObjectKey, float] = {}  # those that lack their mark, with when to write it
         self._moved: dict[ObjectKey, _Moved] = {}
         self._clock = clock
         self._ready_pods = ready_pods
         self._bound = bound
+        self._on_change = on_change
         self._keeps: list[_Keep] = []
 
     def keep_for_preemptor(self, pod: Pod, nodes: frozenset[str], victims: Sequence[Pod]) -> None:
         """Keep nodes for a pending pod, or for its gang."""
-        reserved = ReservedNodes(nodes, Rank(pod.priority, math.inf), pod.gang or pod.key, NOMINATED_RULE)
+        reserved = ReservedNodes(nodes, Rank(pod.priority, math.inf), pod.gang_or_key, NOMINATED_RULE)
         self._keeps.append(_Keep(reserved, victims, _AFTER_PREEMPTION_S, self._clock() + _LONGEST_S))
+        self._on_change()
 
     def keep_for_move(self, move: Move) -> None:
         """Keep a move's nodes for the pods that will replace its members, and keep those off the old node."""
         pod = move.slow.pod
-        reserved = ReservedNodes(move.nodes, Rank(pod.priority, math.inf), pod.gang or pod.key, _TARGET_RULE)
+        reserved = ReservedNodes(move.nodes, Rank(pod.priority, math.inf), pod.gang_or_key, _TARGET_RULE)
         ends_at = self._clock() + _LONGEST_S
         self._moved |= {member.key: _Moved(member, ends_at) for member in move.members}
         self._keeps.append(
             _Keep(reserved, move.members, _AFTER_MOVE_S, ends_at, move.slow.node, list(move.members))
         )
+        self._on_change()
 
     def release(self, owner: Owner) -> None:
         """Give up the nodes that are kept for a pod or a gang, since its evictions have failed."""
         self._keeps = [keep for keep in self._keeps if keep.reserved.owner != owner]
+        self._on_change()
 
     def are_kept_for(self, owner: Owner) -> bool:
         return any(keep.reserved.owner == owner for keep in self._keeps)
@@ -90,7 +96,7 @@ class KeptNodes:
             for old in keep.unreplaced:
                 if _may_replace(pod, old):
                     keep.unreplaced.remove(old)
-                    keep.reserved = keep.reserved._replace(owner=pod.gang or pod.key)
+                    keep.reserved = keep.reserved._replace(owner=pod.gang_or_key)
                     return True
         return False
 

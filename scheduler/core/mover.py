@@ -12,9 +12,10 @@ from ..placement.moves import Move, plan_move
 from ..placement.node_predictor import NodePredictor
 from ..placement.speeds import MeasuredSpeed
 from .cache import SchedulerCache
+from .deadlines import unexpired
 from .events import EventRecorder, PodEvent
 from .queue import SchedulingQueue
-from .slow_pods import FRESH_S, SlowPods
+from .slow_pods import SlowPods, has_reported_lately
 
 _JUST_MEASURED_S = 30.0
 _RETRY_S = 60.0
@@ -46,7 +47,7 @@ class Mover:
     def next_crawler(self) -> Crawler | None:
         """Return the slowest movable pod whose turn it is, if a move is allowed now."""
         now = self.clock()
-        self._not_before = {key: at for key, at in self._not_before.items() if at > now}
+        self._not_before = unexpired(self._not_before, now)
         if now < self._next_move_at or not self.cache.cluster.settings.moves_per_hour:
             return None
         due = [
@@ -84,9 +85,9 @@ class Mover:
         with self.lock:
             cluster = self.cache.cluster.copy()
         watched = [
-            cluster.nodes[name]
-            for name, usage in cluster.usage.items()
-            if name in cluster.nodes and now - usage.observed_at < FRESH_S and name not in self._not_before
+            node
+            for name, node in cluster.nodes.items()
+            if has_reported_lately(name, cluster, now) and name not in self._not_before
         ]
         offers: dict[ObjectKey, Collection[str]] = {
             pod.key: {
@@ -123,7 +124,6 @@ class Mover:
             if all(each.pod.key != move.slow.pod.key for each in cluster.crawling_on(move.slow.node)):
                 return False
             self.queue.kept.keep_for_move(move)
-            self.queue.update_reserved_nodes()
         self._next_move_at = now + 3600 / cluster.settings.moves_per_hour
         self._not_before |= dict.fromkeys((move.slow.node, *move.nodes), now + _NODE_REST_S)
         return True
@@ -132,8 +132,7 @@ class Mover:
         """Give up the new nodes, since no pod could be evicted."""
         self.refuse(move.slow, cause)
         with self.lock:
-            self.queue.kept.release(move.slow.pod.gang or move.slow.pod.key)
-            self.queue.update_reserved_nodes()
+            self.queue.kept.release(move.slow.pod.gang_or_key)
 
     def finish(self, move: Move) -> None:
         """Tell the evicted pods why."""

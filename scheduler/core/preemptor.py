@@ -12,12 +12,13 @@ from ..placement.node_predictor import NodePredictor
 from ..placement.victims import Offers, Preemption, VictimSearch
 from .attempts import Attempts
 from .cache import SchedulerCache
+from .deadlines import unexpired
 from .events import EventRecorder, PodEvent
 from .gang_planner import GangPlanner
 from .queue import QueuedPod, SchedulingQueue
 from .refusals import room_could_help
 from .reservations import Owner
-from .slow_pods import FRESH_S
+from .slow_pods import has_reported_lately
 
 _GRACE_S = 2.0  # in which kube-scheduler may preempt for the pod by itself
 _RETRY_S = 15.0
@@ -33,7 +34,7 @@ class PlannedPreemption(NamedTuple):
 
     @property
     def owner(self) -> Owner:
-        return self.pending[0].gang or self.pending[0].key
+        return self.pending[0].gang_or_key
 
 
 @dataclass
@@ -55,8 +56,8 @@ class Preemptor:
     def plan(self) -> PlannedPreemption | None:
         """Search for the victims of the highest pod or gang whose turn it is."""
         now = self.clock()
-        self._not_before = {owner: at for owner, at in self._not_before.items() if at > now}
-        self._protected_until = {key: at for key, at in self._protected_until.items() if at > now}
+        self._not_before = unexpired(self._not_before, now)
+        self._protected_until = unexpired(self._protected_until, now)
         with self.lock:
             waiting = [each for each in self.queue.pods.values() if each.victims_could_help]
             bound = list(self.cache.bound.values()) if waiting else []
@@ -68,7 +69,7 @@ class Preemptor:
             first = max(filter(self._has_its_turn, higher), key=lambda each: each.pod.rank, default=None)
             if first is None:
                 return None
-            owner = first.pod.gang or first.pod.key
+            owner = first.pod.gang_or_key
             self._not_before[owner] = now + _RETRY_S
             members = [self.queue.pods[pod.key] for pod in self.queue.ready_pods(owner)]
             offers = self._offers(members)
@@ -87,7 +88,7 @@ class Preemptor:
 
     def _has_its_turn(self, queued: QueuedPod) -> bool:
         pod = queued.pod
-        owner = pod.gang or pod.key
+        owner = pod.gang_or_key
         if owner in self._not_before or self.clock() - queued.queued_at < _GRACE_S:
             return False
         if pod.key not in self.queue.pods or pod.key in self.cache.assumed or not queued.is_ready:
@@ -105,9 +106,8 @@ class Preemptor:
         return offers if all(offers.values()) else None
 
     def _may_evict(self, pod: Pod, cluster: Cluster, now: float) -> bool:
-        usage = cluster.usage.get(pod.node_name or "")
-        is_fresh = usage is not None and now - usage.observed_at < FRESH_S
-        is_agent_silent = pod.node_name in self.cache.nodes_with_agents and not is_fresh
+        node = pod.node_name or ""
+        is_agent_silent = node in self.cache.nodes_with_agents and not has_reported_lately(node, cluster, now)
         return not (
             is_agent_silent or pod.key in self._protected_until or pod.namespace == self.own_namespace
         )
@@ -120,7 +120,6 @@ class Preemptor:
         self.events.record(PodEvent(planned.pending[0].key, "PreemptionRefused", message), topic="protected")
         with self.lock:
             self.queue.kept.release(planned.owner)
-            self.queue.update_reserved_nodes()
 
     def begin(self, planned: PlannedPreemption) -> bool:
         """Keep the nodes, and return whether to evict. The cluster may have changed during the search."""
@@ -137,7 +136,6 @@ class Preemptor:
             if evicted is None:
                 return False
             self.queue.kept.keep_for_preemptor(first, preemption.nodes, evicted)
-            self.queue.update_reserved_nodes()
             return True
 
     def finish(self, planned: PlannedPreemption) -> None:

@@ -63,7 +63,7 @@ class SchedulingQueue:
         self.gangs: dict[NamespacedName, dict[ObjectKey, QueuedPod]] = {}
         self.unschedulable = UnschedulablePods(clock)
         self.reservations = Reservations(cache.cluster.settings, clock, self.ready_pods, cache.bound)
-        self.kept = KeptNodes(clock, self.ready_pods, cache.bound)
+        self.kept = KeptNodes(clock, self.ready_pods, cache.bound, self.update_reserved_nodes)
         self.may_hold_devices: set[ObjectKey] = set()  # gangs' members whose claims may be allocated
         self._cache = cache
         self._clock = clock

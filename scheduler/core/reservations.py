@@ -8,6 +8,7 @@ from rlsched.common.objects.values import NamespacedName, ObjectKey, Pod, Rank
 
 from ..placement.cluster import ReservedNodes
 from ..placement.settings import Settings
+from .deadlines import unexpired
 
 Owner = ObjectKey | NamespacedName  # a pod, or a gang
 _RULE = "node is reserved for a pod that has waited longer"
@@ -83,12 +84,12 @@ class Reservations:
         starving = (
             pod
             for pod in waiting
-            if now - pod.created_at >= self._wait_s and (pod.gang or pod.key) not in self._not_before
+            if now - pod.created_at >= self._wait_s and pod.gang_or_key not in self._not_before
         )
         first = max(starving, key=lambda pod: pod.rank, default=None)
         if first is None or (self.current and first.priority <= self.current.reserved.rank.priority):
             return None
-        return Turn(first.gang or first.key, first.rank)
+        return Turn(first.gang_or_key, first.rank)
 
     def due_for_review(self) -> Turn | None:
         """Return the turn that is under way, if it is time to check that it is still needed."""
@@ -129,7 +130,7 @@ class Reservations:
         return for_s
 
     def _drop_old_records(self, now: float) -> None:
-        self._not_before = {owner: until for owner, until in self._not_before.items() if until > now}
+        self._not_before = unexpired(self._not_before, now)
         self._turns_had = {
             owner: turns for owner, turns in self._turns_had.items() if self._ready_pods(owner)
         }

@@ -12,12 +12,19 @@ from rlsched.common.api.node_load import NodeLoadSpec
 from rlsched.common.objects.schemas import seconds_of
 from rlsched.common.objects.values import ObjectKey
 
+from ..placement.cluster import Cluster
 from ..placement.speeds import MeasuredSpeed, measured_speeds
 from .cache import SchedulerCache
 from .events import EventRecorder, PodEvent
 from .queue import SchedulingQueue
 
 FRESH_S = 90.0  # An agent that is well reports once a minute.
+
+
+def has_reported_lately(node: str, cluster: Cluster, now: float) -> bool:
+    """Return whether a node's agent is well, so that an eviction may rest on what it has said."""
+    usage = cluster.usage.get(node)
+    return usage is not None and now - usage.observed_at < FRESH_S
 
 
 class _NodeReport(NamedTuple):

@@ -13,6 +13,7 @@ from ..placement.cluster import Cluster
 from ..placement.new_nodes import needs_on_new_node, with_nodes_emptied
 from ..placement.node_predictor import NodePredictor
 from .cache import SchedulerCache
+from .deadlines import unexpired
 from .queue import QueuedPod, SchedulingQueue
 from .reservations import Owner
 
@@ -46,12 +47,12 @@ class UnmetDemand:
     def current(self) -> list[Demand]:
         """Return the demands of the highest pods, as many as there may be more nodes. A gang's come whole."""
         now = self.clock()
-        self._not_before = {owner: at for owner, at in self._not_before.items() if at > now}
+        self._not_before = unexpired(self._not_before, now)
         with self.lock:
             if not self.cache.cluster.settings.scale_up_to_nodes:
                 return []
             waiting = sorted(filter(self._waits_for_room, self.queue.pods.values()), key=_rank, reverse=True)
-            owners = dict.fromkeys(each.pod.gang or each.pod.key for each in waiting)
+            owners = dict.fromkeys(each.pod.gang_or_key for each in waiting)
             groups = {
                 owner: self.queue.ready_pods(owner) for owner in owners if owner not in self._not_before
             }
@@ -83,7 +84,7 @@ class UnmetDemand:
         pod = queued.pod
         if not queued.is_blocked_by_us or pod.kube_scheduler_refusal or pod.key in self.cache.assumed:
             return False
-        if pod.nominated_node or not queued.is_ready or self.queue.kept.are_kept_for(pod.gang or pod.key):
+        if pod.nominated_node or not queued.is_ready or self.queue.kept.are_kept_for(pod.gang_or_key):
             return False
         return self.clock() - pod.created_at >= self.cache.cluster.settings.scale_up_after_s
 

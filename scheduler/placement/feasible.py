@@ -1,6 +1,6 @@
 """What filters are given and what they yield, and the record of which nodes are still feasible."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,9 @@ class RuleFailure(NamedTuple):
     eviction_could_help: bool = True
     resource: str | None = None
     is_by_requests: bool = False
+
+
+Failures = Iterator[RuleFailure]
 
 
 class FeasibleNodes:

@@ -8,31 +8,27 @@ that must read each node's pods, in `table.infos[row].pods`, loops in Python and
 That is best done at the interference level, which sees only the shortlist, as `neighbours_floors` shows.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
-from rlsched.common.objects.gpus import is_nvidia_gpu
-from rlsched.common.objects.values import GPU, TOPOLOGY_MANAGER_POLICY, Gpus, Node, Taint
-from rlsched.predictor.arrays import Floats, Mask
+from rlsched.common.objects.values import Node, Taint
 
 from .context import Context
-from .decision import GPU_MEMORY, Level
-from .explain import show_amount
-from .feasible import FeasibleNodes, Nodes, RuleFailure
+from .decision import Level
+from .feasible import Failures, FeasibleNodes, Nodes, RuleFailure
 from .floors import defended_floor
+from .gpu_filters import gpu_count, gpu_memory, gpu_sharing_unknown, mig_slice_size
 from .matching import label_keys, matches, nodes_where, tolerates
 from .node_prediction import NodePrediction
-from .node_table import GpuKinds, GpuRequest, NodeTable
 from .pod_info import DEFAULT_FLOOR, PodInfo
+from .shortages import Room, shortages
 from .yield_gain import TOLERATED_FALL, gain_on, too_little_gain_rule, waiting_would_help
 
 TOLERATED_LOSS = 0.05  # what a new pod may cost a neighbour that is below its floor already
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
-
-Failures = Iterator[RuleFailure]
 
 
 # Constraints: may the pod run on the node at all?
@@ -112,11 +108,11 @@ def requests(context: Context, nodes: Nodes) -> Failures:
     table = context.table
     for resource, amount in (*context.pod.requests.items(), ("pods", 1)):
         rule = "too many pods" if resource == "pods" else f"insufficient {resource}"
-        room = _Room(resource, table.free(resource), table.allocatable(resource))
+        room = Room(resource, table.free(resource), table.allocatable(resource))
         among = nodes.mask
         if context.cluster.is_served_by_device_class(resource):  # Only kube-scheduler counts those devices.
             among = among & (room.capacity > 0)
-        for failure in _shortages(table, among, rule, amount, room):
+        for failure in shortages(table, among, rule, amount, room):
             yield failure._replace(is_by_requests=True)
 
 
@@ -141,130 +137,9 @@ def profiled_memory(context: Context, nodes: Nodes) -> Failures:
         return
     table = context.table
     capacity = table.allocatable("memory")
-    room = _Room("memory", capacity - table.totals.memory_bytes, capacity, attrgetter("memory_bytes"))
+    room = Room("memory", capacity - table.totals.memory_bytes, capacity, attrgetter("memory_bytes"))
     needed = context.cluster.memory_bytes_of(context.pod)
-    yield from _shortages(table, nodes.mask, "insufficient memory for the profiled peak", needed, room)
-
-
-def gpu_count(context: Context, nodes: Nodes) -> Failures:
-    """Reject nodes whose device plugin would fail the pod, or still advertises cards that have gone."""
-    table = context.table
-    for (resource, replicas), kinds in _gpu_requests(context, nodes):
-        if replicas > 1 and (under_mps := kinds.where(_mps_allows_only_one)) is not None:
-            rule = f"under MPS a pod may request only one {resource}"
-            yield RuleFailure(under_mps, rule, eviction_could_help=False)
-        usable = kinds.column(lambda gpus: gpus.physical * gpus.replicas)
-        gone = table.allocatable(resource) - usable
-        room = _Room(resource, table.free(resource) - gone, usable)
-        yield from _shortages(table, nodes.mask, f"insufficient {resource}", replicas, room)
-
-
-def mig_slice_size(context: Context, nodes: Nodes) -> Failures:
-    """Reject nodes whose MIG slices are smaller than the pod. Sizes never change, so the rule gives both."""
-    for _, kinds in _gpu_requests(context, nodes):
-        needed = context.cluster.gpu_memory_bytes_of(context.pod)
-        for kind, gpus in enumerate(kinds.kinds):
-            if gpus and gpus.mig_profile is not None and gpus.memory_bytes and needed > gpus.memory_bytes:
-                rule = _small_slice_rule(needed, gpus)
-                too_small = kinds.kind_of_row == kind
-                yield RuleFailure(too_small, rule, eviction_could_help=False, resource=GPU_MEMORY)
-
-
-def gpu_sharing_unknown(context: Context, nodes: Nodes) -> Failures:
-    """Keep a pod that declares GPU memory apart from others, until the agent shows how many cards there are.
-
-    In a cluster without agents no such word will come, and the GPUs are taken as they are advertised.
-    """
-    if not context.cluster.has_agents:
-        return
-    totals = context.table.totals
-    for _, kinds in _gpu_requests(context, nodes):
-        unknown = kinds.where(attrgetter("may_be_time_slices"))
-        if unknown is not None and context.cluster.gpu_memory_bytes_of(context.pod):
-            others = totals.gpu_replicas if context.pod.gpu_memory_bytes else totals.declared_gpu_memory_bytes
-            rule = f"the node's GPUs may be time slices of one: no agent or label {GPU}.count says"
-            yield RuleFailure(unknown & (others > 0), rule)
-
-
-def gpu_memory(context: Context, nodes: Nodes) -> Failures:
-    """Reject nodes where a GPU that the pod may get could lack the memory that it needs."""
-    table = context.table
-    for request, kinds, needed, among in _gpu_memory_needs(context, nodes):
-        free = table.free_gpu_memory(request)
-        short = among & (table.allocatable(request.resource) > 0) & (needed > free)
-        if not np.count_nonzero(short):
-            continue
-        capacity = kinds.column(lambda gpus: gpus.memory_bytes or np.inf)
-        unknown = short & np.isinf(capacity)
-        yield RuleFailure(unknown, "a shared GPU's memory is unknown", lambda row: f"no {GPU_MEMORY}")
-        room = _Room(GPU_MEMORY, free, capacity, attrgetter("gpu_memory_bytes"))
-        if (guessed := kinds.where(attrgetter("is_policy_unknown"))) is not None:
-            rule = (
-                "insufficient GPU memory on a NUMA node, if the Topology Manager is on"
-                f" (if it is off, label the node {TOPOLOGY_MANAGER_POLICY}=none)"
-            )
-            yield from _shortages(table, short & guessed & (needed <= capacity), rule, needed, room)
-        if (narrowed := kinds.where(lambda gpus: bool(gpus.numa_nodes))) is not None:
-            rule = "insufficient GPU memory on a NUMA node that the Topology Manager may choose"
-            yield from _shortages(table, short & narrowed & (needed <= capacity), rule, needed, room)
-        yield from _shortages(table, short, "insufficient GPU memory", needed, room)
-
-
-def _gpu_requests(context: Context, nodes: Nodes) -> Iterator[tuple[GpuRequest, GpuKinds]]:
-    """Yield each of the pod's requests for NVIDIA's GPUs, with what the nodes have behind that resource."""
-    for resource, replicas in context.pod.requests.items():
-        if replicas and is_nvidia_gpu(resource) and nodes.mask.any():
-            yield GpuRequest(resource, replicas), context.table.gpu_kinds(resource)
-
-
-def _gpu_memory_needs(context: Context, nodes: Nodes) -> Iterator[tuple[GpuRequest, GpuKinds, int, Mask]]:
-    """Yield each request with the memory that it needs, and where. What JAX reserves grows with the card."""
-    for request, kinds in _gpu_requests(context, nodes):
-        needs = [context.cluster.gpu_memory_bytes_of(context.pod, gpus) for gpus in kinds.kinds]
-        for needed in dict.fromkeys(needs):
-            yield request, kinds, needed, nodes.mask & (np.array(needs) == needed).take(kinds.kind_of_row)
-
-
-def _mps_allows_only_one(gpus: Gpus) -> bool:
-    """Return whether a pod may have only one share under MPS. GKE gives several on a node with one GPU."""
-    return gpus.equal_shares and not (gpus.has_gke_plugin and gpus.physical == 1)
-
-
-def _small_slice_rule(needed: int, gpus: Gpus) -> str:
-    name = f"{gpus.mig_profile} MIG slice".lstrip()
-    has = "has at most" if gpus.likely_memory_bytes else "has"
-    return (
-        f"insufficient GPU memory: the pod needs {show_amount(GPU_MEMORY, needed)},"
-        f" and a {name} {has} {show_amount(GPU_MEMORY, gpus.memory_bytes or 0)}"
-    )
-
-
-class _Room(NamedTuple):
-    """A _Room says how much of one resource each node has."""
-
-    resource: str
-    free: Floats
-    capacity: Floats
-    used_by: Callable[[PodInfo], int] | None = None  # a pod's share, where no request shows who has the room
-
-
-def _shortages(table: NodeTable, among: Mask, rule: str, needed: int, room: _Room) -> Failures:
-    """Yield the nodes with too little room: first those where evicting pods could make it, then the rest."""
-    resource = room.resource
-
-    def detail(row: int) -> str:
-        text = f"needs {show_amount(resource, needed)}, {show_amount(resource, max(0, room.free[row]))} free"
-        if room.used_by:
-            largest = max(table.infos[row].pods, key=room.used_by, default=None)
-            if largest and largest.pod and room.used_by(largest):
-                amount = show_amount(resource, room.used_by(largest))
-                text += f"; {largest.pod.namespace}/{largest.pod.name} counts as {amount}"
-        return text
-
-    short = among & (needed > room.free)
-    if np.count_nonzero(short):
-        yield RuleFailure(short & (needed <= room.capacity), rule, detail, resource=resource)
-        yield RuleFailure(short, rule, detail, eviction_could_help=False, resource=resource)
+    yield from shortages(table, nodes.mask, "insufficient memory for the profiled peak", needed, room)
 
 
 # Gang: does the node suit the members that are placed already?

@@ -23,7 +23,7 @@ class CpuDemand(NamedTuple):
 
 
 class PodInfo(NamedTuple):
-    """A PodInfo describes a pod that is on a node, or is being tried there. `Cluster.pod_info` makes one."""
+    """A PodInfo describes a pod that is on a node, or is being tried there. `pod_info` makes one."""
 
     pod: Pod | None  # None stands for all that runs on the node outside any pod
     profile: ProfileSummary | None

@@ -66,6 +66,7 @@ class PodAlone(Schema):
     """This is what a pod has shown of how it runs alone. The service makes a JobProfile of it."""
 
     is_quiet: bool = Field(description="Whether no neighbour was in its way while this was measured.")
+    is_brief: bool | None = Field(None, description="It comes from a first look of a few seconds.")
     duration_s: Amount = Field(description="How long it was measured.")
     used_cores: Cores = Field(description="The cores that it used.")
     wanted_cores: Cores = Field(description="The cores that it would have used alone.")

@@ -33,6 +33,7 @@ _MOST_INTERVALS_OF_GROWTH = 360  # by which memory is projected
 class _Interval(NamedTuple):
     """An _Interval holds what one pod did between two of the agent's readings."""
 
+    ends_at_s: float
     duration_s: float
     cores: float
     contention: Contention
@@ -45,8 +46,9 @@ class _Interval(NamedTuple):
 class PodMeter:
     """A PodMeter follows one run of one pod's job."""
 
-    def __init__(self, local: LocalPod, interval_s: float, now_s: float) -> None:
+    def __init__(self, local: LocalPod, interval_s: float, now_s: float, *, waits_for_reports: bool) -> None:
         self.running_since_s = local.running_since_s
+        self._waits_for_reports = waits_for_reports
         self._image = local.image_digest
         self._limit_bytes = local.memory_limit_bytes
         self._interval_s = interval_s
@@ -72,7 +74,8 @@ class PodMeter:
                 self._startup_s = max(0.0, report.at_s - self.running_since_s)
         self._report = report
         self._is_from_bar = log.reads_bar
-        self._warm_up.update(now_s, log.learning, report if is_new else None)
+        if is_new or not self._waits_for_reports:
+            self._warm_up.update(now_s, log.learning, report if is_new else None)
 
         duration_s = now_s - self._seen_since_s - self._age_s
         self._age_s += duration_s
@@ -81,9 +84,15 @@ class PodMeter:
         self._peak_gpu_bytes = max(self._peak_gpu_bytes, use.gpu_memory_bytes)
         cores = use.cores or 0.0
         self._intervals.append(
-            _Interval(duration_s, cores, contention, earlier, report, memory_bytes, use.gpu_utilisation)
+            _Interval(
+                now_s, duration_s, cores, contention, earlier, report, memory_bytes, use.gpu_utilisation
+            )
         )
         self._steady_count = self._steady_count + 1 if self._is_past_start(cores) else 0
+        if self._steady_count == 1 and is_new and earlier:
+            # A job that plays and learns by turns must be measured from one report to the next.
+            middles_s = (each.ends_at_s - each.duration_s / 2 for each in self._intervals)
+            self._steady_count = max(1, sum(middle_s > earlier.at_s for middle_s in middles_s))
 
     def _is_past_start(self, cores: float) -> bool:
         if self._report:
@@ -168,7 +177,9 @@ def _rate_over(intervals: Sequence[_Interval]) -> float | None:
 class PodMeters:
     """PodMeters hold a meter for each running pod that has a profile, or is to get one."""
 
-    def __init__(self, topology: Topology, interval_s: float) -> None:
+    def __init__(self, topology: Topology, interval_s: float, *, waits_for_reports: bool = False) -> None:
+        """With `waits_for_reports`, time alone never ends the warm-up of a job that reports seldom."""
+        self._waits_for_reports = waits_for_reports
         self.by_uid: dict[str, PodMeter] = {}
         self._topology = topology
         self._interval_s = interval_s
@@ -188,6 +199,6 @@ class PodMeters:
             if meter and meter.running_since_s == local.running_since_s and uid in contentions:
                 meter.add(use.pods[uid], contentions[uid], log, use.at_s)
             else:
-                meter = PodMeter(local, self._interval_s, use.at_s)
+                meter = PodMeter(local, self._interval_s, use.at_s, waits_for_reports=self._waits_for_reports)
             meters[uid] = meter
         self.by_uid = meters

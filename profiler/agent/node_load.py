@@ -24,31 +24,36 @@ def describe_load(
     topology_manager_policy: str | None = None,
     cpu_manager_policy: str | None = None,
     meters: Mapping[str, PodMeter] | None = None,
+    first_seen: Mapping[str, PodAlone] | None = None,
 ) -> NodeLoadSpec | None:
     """Return the NodeLoad for this reading, or None at the first reading, which gives no rates.
 
-    The scheduler counts a pod that has no `cpuCores` by its request.
+    The scheduler counts a pod that has no `cpuCores` by its request. `first_seen` stands in for meters
+    that know nothing yet.
     """
     if use.cores is None:
         return None
-    node_cores = use.cores
+    # The scheduler knows which pods have come and gone. Their use must not seem to be work outside pods.
+    node_cores = use.cores - use.passing_cores
     loads = []
     for uid, pod_use in use.pods.items():
         local = pods.get(uid)
         if local is None:
+            node_cores -= pod_use.cores or 0.0
             continue
         cores = pod_use.cores
         if cores is not None and cores < local.pod.request_cores and _is_starting(local, use.at_s):
             node_cores -= cores  # or it would count twice: by its request, and as use outside pods
             cores = None
         meter = meters.get(uid) if meters else None
+        alone = meter.alone() if meter and local.pod.fingerprint else None
         load = PodLoad(
             uid=local.pod.uid,
             cpu_cores=None if cores is None else round(cores, 3),
             gpu_memory_bytes=pod_use.gpu_memory_bytes,
             gpu_numa_node=pod_use.gpu_numa_node,
             lately=meter.lately() if meter else None,
-            alone=meter.alone() if meter and local.pod.fingerprint else None,
+            alone=alone or (first_seen or {}).get(uid),
         )
         loads.append(load)
     loads.sort(key=lambda load: load.cpu_cores or 0, reverse=True)
@@ -108,7 +113,7 @@ def _pod_differs(pod: PodLoad, before: PodLoad) -> bool:
 
 def _knowledge(alone: PodAlone | None) -> tuple[bool, ...]:
     """Return what a measurement can say, so that the greater gives the better profile."""
-    return () if alone is None else (alone.is_quiet, alone.steps_per_s is not None)
+    return () if alone is None else (not alone.is_brief, alone.is_quiet, alone.steps_per_s is not None)
 
 
 def _cores_outside_pods(load: NodeLoadSpec) -> float:

@@ -1,13 +1,17 @@
 """Start the agent, and run it until a signal ends it."""
 
+import itertools
 import logging
 import signal
 import threading
 import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from prometheus_client import start_http_server
 
+from rlsched.common.api.node_load import NodeLoadSpec, PodAlone
 from rlsched.common.errors import InputError
 from rlsched.common.files.schema import check_name
 from rlsched.common.kube.client import ApiError, KubeClient
@@ -16,8 +20,9 @@ from rlsched.common.kube.watch import Watcher
 from ..system.machine import require_linux
 from ..system.topology import read_topology
 from .cpu_manager import CpuManagerWatch
+from .first_look import LOOK_INTERVAL_S, FirstLook
 from .kubelet import Kubelet, PolicyCache
-from .local_pods import LocalPods
+from .local_pods import LocalPod, LocalPods
 from .measuring import PodMeters
 from .metrics import AgentMetrics
 from .node_load import HEARTBEAT_S, describe_load
@@ -55,6 +60,7 @@ def run_agent(
     observer = Observer(pod_logs, window_s)
     topology = read_topology()
     meters = PodMeters(topology, interval_s)
+    first_look = FirstLook(UsageReader(cgroup_root), pod_logs, topology)
     cpu_manager = CpuManagerWatch(topology.threads, usage.cgroup_version)
     policies = PolicyCache(Kubelet(api, node, check_name(kubelet_account))) if kubelet_account else None
     try:
@@ -73,25 +79,59 @@ def run_agent(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
 
-    spent_s = 0.0
-    while not stop.wait(max(interval_s / 2, interval_s - spent_s)):
-        began_s = time.monotonic()
+    def describe(
+        use: NodeUse, pods: Mapping[str, LocalPod], first_seen: Mapping[str, PodAlone] | None = None
+    ) -> NodeLoadSpec | None:
+        # With a stale list of pods, a new pod's use would be missing. So no load is written, and the last
+        # one expires.
+        if not watcher.fresh:
+            return None
+        policy = policies.policy_for(use.cards.values()) if policies else None
+        return describe_load(use, pods, policy, cpu_manager.policy, meters.by_uid, first_seen)
+
+    def read_node() -> None:
         use = usage.read()
         pods = local_pods.by_cgroup()
         cpu_manager.update(use, pods)
         observation = None
-        try:
+        with _surviving_logs():
             observation = observer.observe(use, pods, has_exclusive_cpus=cpu_manager.policy == "static")
             meters.update(use, pods, observer.logs)
-        except Exception:  # it parses whatever pods print, and must not stop the NodeLoad from being written
-            _log.exception("observing step rates")
         metrics.update(use, pods, observer.rates)
-        policy = policies.policy_for(use.cards.values()) if policies else None
-        # With a stale list of pods, a new pod's use would count as use outside pods. So no load is written,
-        # and the last one expires.
-        load = describe_load(use, pods, policy, cpu_manager.policy, meters.by_uid) if watcher.fresh else None
-        reporter.report(load, observation, interval_s)
+        reporter.report(describe(use, pods), observation, interval_s)
+
+    def look_at_new_jobs() -> None:
+        pods = local_pods.by_cgroup()
+        with _surviving_logs():
+            if sighting := first_look.look(pods, time.time()):
+                reporter.report(describe(sighting.use, pods, sighting.alone), None, interval_s)
+
+    ticks_in_interval = max(1, round(interval_s / LOOK_INTERVAL_S))
+    for tick in _ticks(interval_s / ticks_in_interval, stop):
+        if tick % ticks_in_interval == 0:
+            read_node()
+        if ticks_in_interval > 1:
+            look_at_new_jobs()
+
+
+def _ticks(period_s: float, stop: threading.Event) -> Iterator[int]:
+    """Count from 1, once in each period, until `stop` is set. Slow work still leaves half a period's rest."""
+    spent_s = 0.0
+    for tick in itertools.count(1):
+        if stop.wait(max(period_s / 2, period_s - spent_s)):
+            return
+        began_s = time.monotonic()
+        yield tick
         spent_s = time.monotonic() - began_s
+
+
+@contextmanager
+def _surviving_logs() -> Iterator[None]:
+    """Log any failure of a block that parses whatever pods print, so that the NodeLoad is still written."""
+    try:
+        yield
+    except Exception:
+        _log.exception("observing step rates")
 
 
 def _check_periods(interval_s: float, window_s: float) -> None:

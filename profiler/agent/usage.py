@@ -19,6 +19,7 @@ from ..system.gpu_cards import read_cards
 # kubepods-burstable-podUID.slice, with underscores for the UID's dashes.
 _POD_FOLDER = re.compile(r"(?:.*-)?pod([0-9a-f][0-9a-f_-]{31,35})(?:\.slice)?")
 _FOLDER_ABOVE_PODS = re.compile(r".*kube.*|burstable|besteffort")
+_FOLDERS_OF_ALL_PODS = ("kubepods", "kubepods.slice", "*kube*/kubepods", "*kube*/*kubepods.slice")
 _V1_HIERARCHIES = ("cpu", "cpuacct", "memory", "unified", "cpuset")
 _MAX_DEPTH = 5
 
@@ -48,6 +49,8 @@ class NodeUse:
     gpus: dict[int, Device] = field(default_factory=dict)
     other_gpu_memory_bytes: int = 0  # held outside pods, on the GPU where that is most
     cards: dict[int, GpuCard] = field(default_factory=dict)  # These are known even without NVML.
+    # This part of `cores` was used by pods that came or went since the previous reading.
+    passing_cores: float = 0.0
 
 
 class UsageReader:
@@ -67,6 +70,7 @@ class UsageReader:
             )
         self._previous: NodeUse | None = None
         self._previous_s = 0.0  # on the monotonic clock
+        self._all_pods_cpu_s: float | None = None
 
     def read(self) -> NodeUse:
         """Take a reading. Its rates are means since the previous one."""
@@ -84,11 +88,19 @@ class UsageReader:
             cores=cores,
             pressure_s=node_totals.pressure_s or _host_pressure_s(),
             pods=pods,
+            passing_cores=self._passing_cores(pods, elapsed_s),
         )
         _add_gpus(use, folders)
         self._previous = use
         self._previous_s = now_s
         return use
+
+    def _passing_cores(self, pods: dict[str, PodUse], elapsed_s: float) -> float:
+        """Return what the cgroup above all pods has counted, beyond the pods that have a rate."""
+        before_s = self._all_pods_cpu_s
+        self._all_pods_cpu_s = read_use(_find_all_pods_folders(self._hierarchies)).cpu_s
+        cores = _mean_cores(before_s, self._all_pods_cpu_s, elapsed_s) or 0.0
+        return max(0.0, cores - sum(pod.cores or 0.0 for pod in pods.values()))
 
     def _folders_by_pod(self) -> dict[str, list[str]]:
         """Return each pod's cgroup folders by its UID. Under v1 it has one in each hierarchy."""
@@ -125,6 +137,13 @@ def _host_pressure_s() -> dict[str, float]:
         if waited_s := read_pressure_s(f"/proc/pressure/{resource}"):
             pressure_s[resource] = waited_s
     return pressure_s
+
+
+def _find_all_pods_folders(hierarchies: list[str]) -> list[Path]:
+    """Return the folders of the cgroup that holds every pod. kind puts it in a cgroup of the kubelet's."""
+    return [
+        path for each in hierarchies for pattern in _FOLDERS_OF_ALL_PODS for path in Path(each).glob(pattern)
+    ]
 
 
 def _find_pod_folders(folder: str, depth: int) -> Iterator[tuple[str, str]]:

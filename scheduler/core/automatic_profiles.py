@@ -23,6 +23,7 @@ from rlsched.common.objects.schemas import seconds_of
 from rlsched.common.objects.values import NamespacedName
 
 from .cache import SchedulerCache
+from .deadlines import unexpired
 from .profile_specs import bears_out, renewed, spec_of
 from .slow_pods import FRESH_S
 
@@ -121,9 +122,10 @@ class AutomaticProfiles:
 
     def _compare(self, name: NamespacedName, seen: ProfileSpec, alone: PodAlone, now: float) -> None:
         with self._lock:
-            if name in self._users:
-                return
             stored = self._own.get(name)
+            is_known = stored is not None or name in self._unwritten
+            if name in self._users or (alone.is_brief and is_known):
+                return
             is_refuted = stored is not None and stored.is_refuted_by(seen, now)
             latest = self._unwritten.get(name) or (stored.spec if stored else None)
             spec = renewed(latest, seen, alone, is_refuted=is_refuted) if latest else seen
@@ -155,7 +157,7 @@ class AutomaticProfiles:
         """Yield up to so many writes, new profiles first. One that fails is made again at the next report."""
         now = self.clock()
         with self._lock:
-            self._not_before = {name: at for name, at in self._not_before.items() if at > now}
+            self._not_before = unexpired(self._not_before, now)
             due = sorted(self._unwritten.keys() - self._not_before.keys(), key=self._own.__contains__)
             writes = [self._write(name, self._unwritten.pop(name), now) for name in due[:most]]
             self._not_before |= {write.name: now + _RETRY_S for write in writes}

@@ -29,10 +29,13 @@ _MOST_OF_A_NODE = 0.75  # A projection never goes beyond this share of the memor
 _MEMORY_STEP = 1.1
 _SPEED_FACTOR = 1.5
 _HIGHEST_OVER_ESTIMATE = 1.5  # for what neighbours cost it in caches and shared cores
+# A job that was seen for a few seconds may not have shown all its phases, and must not flood the cluster.
+_LEAST_CORES_IF_BRIEF = 0.25
 _WATCHED = (
     "It was watched as it ran, and not probed, so predictions are less sure than after `rlsched profile`."
 )
 _NEVER_ALONE = "The job has only been seen beside busy neighbours."
+_BRIEF = "The job has only been seen for a few seconds."  # It also marks a profile that any other replaces.
 
 
 def spec_of(alone: PodAlone, pod: Pod, node: Node, load: NodeLoadSpec) -> ProfileSpec:
@@ -40,6 +43,8 @@ def spec_of(alone: PodAlone, pod: Pod, node: Node, load: NodeLoadSpec) -> Profil
     cores = alone.wanted_cores
     seen_rate = alone.steps_per_s or None
     rate = rounded(min(1e17, seen_rate * max(1, cores / max(0.01, alone.used_cores)))) if seen_rate else None
+    if alone.is_brief:
+        cores = max(cores, _LEAST_CORES_IF_BRIEF)
     topology = load.topology
     machine = Machine(
         cpus=topology.threads if topology else math.ceil(node.cpus),
@@ -62,7 +67,7 @@ def spec_of(alone: PodAlone, pod: Pod, node: Node, load: NodeLoadSpec) -> Profil
     estimation = Estimation(
         low_steps_per_s=seen_rate,
         high_steps_per_s=rounded(_HIGHEST_OVER_ESTIMATE * rate) if rate else None,
-        warnings=(_NEVER_ALONE,),
+        warnings=(_BRIEF if alone.is_brief else _NEVER_ALONE,),
     )
     projected_bytes = min(alone.projected_memory_bytes or 0, int(_MOST_OF_A_NODE * machine.memory_bytes))
     return ProfileSpec(
@@ -152,5 +157,6 @@ def _memory(stored: Memory, seen: Memory, alone: PodAlone) -> Memory:
     return seen if has_grown or has_levelled else stored
 
 
-def _knowledge(spec: ProfileSpec) -> tuple[bool, bool]:
-    return spec.basis == "measured", spec.steps_per_s is not None
+def _knowledge(spec: ProfileSpec) -> tuple[bool, bool, bool]:
+    is_brief = spec.estimation is not None and _BRIEF in spec.estimation.warnings
+    return not is_brief, spec.basis == "measured", spec.steps_per_s is not None

@@ -79,6 +79,28 @@ def test_a_v2_tree_with_every_controller_is_read_and_a_pod_may_vanish(tmp_path, 
     assert reader.read().pods == {}
 
 
+@pytest.mark.parametrize("above", ["kubepods", "kubepods.slice", "kubelet.slice/kubelet-kubepods.slice"])
+def test_pods_that_have_come_or_gone_do_not_count_as_work_outside_pods(tmp_path, monkeypatch, above):
+    stays, gone, ended, new = (f"{above}/pod{digit}{UID[1:]}" for digit in "1234")
+    (tmp_path / "cgroup.controllers").touch()
+
+    def has_used(seconds_by_folder):
+        for folder, seconds in seconds_by_folder.items():
+            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+            (tmp_path / folder / "cpu.stat").write_text(f"usage_usec {seconds}000000\n")
+
+    has_used(dict.fromkeys([".", above, stays, gone, ended], 0))
+    reader = UsageReader(tmp_path)
+    monkeypatch.setattr("time.monotonic", lambda: 100)
+    reader.read()
+    shutil.rmtree(tmp_path / gone)
+    has_used({".": 33, above: 30, stays: 10, ended: 7, new: 5})
+    monkeypatch.setattr("time.monotonic", lambda: 110)
+    pods = local_pods(*(pod(folder[-len(UID) :]) for folder in (stays, new)))
+    load = describe_load(reader.read(), pods)
+    assert (load.cpu_cores, [each.cpu_cores for each in load.pods]) == (1.3, [1, None])
+
+
 def test_a_pod_that_has_only_begun_counts_for_at_least_its_request():
     pods = local_pods(pod("loading", cpu="2"), pod("hog", cpu="100m"), started_s=1000)
     early, later = (describe_load(use(at_s, loading=0.5, hog=1), pods) for at_s in (1010, 1100))

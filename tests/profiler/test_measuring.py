@@ -1,16 +1,19 @@
 """The agent tells from cgroups and logs what a pod does alone, and who starves it."""
 
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
 
 from rlsched.common.api.node_load import Topology
 from rlsched.common.objects.values import Pod
+from rlsched.profiler.agent.first_look import FirstLook
 from rlsched.profiler.agent.local_pods import LocalPod
 from rlsched.profiler.agent.measuring import PodMeters
 from rlsched.profiler.agent.usage import NodeUse, PodUse
 from rlsched.profiler.jobs.steps import Report
 from rlsched.profiler.system.cgroup_counters import CgroupUse
+from tests.support.kubelet import cri_line
 
 
 class Node:
@@ -115,3 +118,61 @@ def test_a_restarted_container_is_measured_anew():
     assert node.run(8, 1.0, rate=5).alone()
     node.started_s = 95.0
     assert node.run(1, 1.0, rate=5).alone() is None
+
+
+class NewJob:
+    """It is looked at every two seconds, on an otherwise idle node."""
+
+    def __init__(self, folder, regex=r"steps=(\d+)"):
+        self._first_look = FirstLook(self, folder, Topology(cpu_model="x", threads=2, cores=2))
+        self._folder = folder
+        self._regex = regex
+        self._now_s = 1e9
+        self._cores = 0.0
+        self.readings = 0
+        self.start("a")
+
+    def start(self, uid):
+        pod = Pod("default", uid, uid, fingerprint="auto")
+        self._pods = {uid: LocalPod(pod, "main", self._regex, None, self._now_s)}
+        self._log = self._folder / f"default_{uid}_{uid}" / "main" / "0.log"
+        self._log.parent.mkdir(parents=True)
+
+    def read(self):
+        self.readings += 1
+        use = PodUse(CgroupUse(0.0, None, None, None, None, {}, 2**20), self._cores)
+        return NodeUse(self._now_s, 0.0, self._cores, {}, dict.fromkeys(self._pods, use))
+
+    def look(self, cores, line=None):
+        self._now_s += 2
+        self._cores = cores
+        if line:
+            with self._log.open("a") as file:
+                file.write(cri_line(line, datetime.fromtimestamp(self._now_s, UTC)))
+        sighting = self._first_look.look(self._pods, self._now_s)
+        return sighting and sighting.alone
+
+
+def test_a_new_job_is_estimated_at_its_third_report_and_its_other_seeds_cost_no_readings(tmp_path):
+    job = NewJob(tmp_path)
+    assert [job.look(1.0), job.look(1.0, "steps=100"), job.look(0.2, "steps=200")] == [None] * 3
+    alone = job.look(0.2, "steps=300")["a"]
+    assert (alone.is_brief, alone.is_quiet, alone.wanted_cores, alone.steps_per_s) == (True, False, 0.2, 50)
+    job.start("b")
+    assert (job.look(1.0), job.readings) == (None, 4)
+
+
+def test_a_job_that_plays_and_learns_by_turns_is_measured_over_a_whole_turn(tmp_path):
+    job = NewJob(tmp_path)
+    job.look(1.0)
+    job.look(1.0, "steps=100")
+    for steps in (200, 300):
+        seen = [job.look(1.0), job.look(0.1), job.look(0.1), job.look(0.1, f"steps={steps}")]
+    assert seen[-1]["a"].wanted_cores == 0.325
+
+
+@pytest.mark.parametrize("line", ["loading", " {0}%|##   | {0}/100 [00:{0:02}<00:50,  1.00it/s]"])
+def test_a_job_that_seems_light_before_any_steps_is_not_hurried_and_is_looked_at_for_a_minute(tmp_path, line):
+    job = NewJob(tmp_path, regex=None)
+    assert [job.look(0.1, line.format(count)) for count in range(1, 50)] == [None] * 49
+    assert job.readings == 29

@@ -46,6 +46,21 @@ def test_the_first_wave_cannot_flood_a_managed_namespace_and_later_seeds_use_its
     assert 10 <= sum(lab.place(body) is not None for body in jobs[4:]) <= 24
 
 
+def test_a_brief_look_admits_only_a_few_jobs_for_each_core():
+    lab, stored = lab_with_profile(0.02, is_quiet=False, isBrief=True)
+    assert (stored["spec"]["cpu"]["cores"], stored["spec"]["stepsPerS"]) == (0.25, 100)
+    assert 4 <= sum(lab.place(job(f"p{seed}")) is not None for seed in range(19)) <= 12
+
+
+@pytest.mark.parametrize("is_quiet", [True, False])
+@pytest.mark.parametrize("cores", [0.02, 0.4])
+def test_any_longer_look_replaces_a_brief_one_and_never_the_reverse(cores, is_quiet):
+    lab, _ = lab_with_profile(0.3, is_quiet=False, isBrief=True)
+    (renewed,) = after_report(lab, 31, seen_alone("first", cores, is_quiet=is_quiet, stepsPerS=100))
+    assert renewed["cpu"]["cores"] == cores
+    assert after_report(lab, 31, seen_alone("first", 1.0, is_quiet=False, isBrief=True, stepsPerS=9)) == []
+
+
 @pytest.mark.parametrize(
     ("is_managed", "make"),
     [

@@ -128,6 +128,9 @@ spec:
                           description: Whether no neighbour was in its way while this
                             was measured.
                           type: boolean
+                        isBrief:
+                          description: It comes from a first look of a few seconds.
+                          type: boolean
                         durationS:
                           description: How long it was measured.
                           maximum: 1.0e+18

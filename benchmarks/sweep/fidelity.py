@@ -1,30 +1,38 @@
-"""Compare `rlsched simulate` with the real queues that `benchmarks.sweep.cluster` ran. Run it as root.
+"""Compare `rlsched simulate` with real runs of a queue on a cluster. Run it as root.
 
-It measures groups of the queue's jobs with `rlsched calibrate`, and replays each recorded run with those
-speeds, the same requests, and the time that each job took alone in that repeat. The tuned arms are left
-out, since their jobs would need groups of their own.
+It measures groups of the queue's jobs with `rlsched calibrate`, and replays each run with those speeds, the
+same requests, and the time that each job took alone in that repeat. The simulator neither sets threads nor
+learns, so rlsched runs here with profiles that were taken before, and with the jobs' own threads.
 """
 
 import argparse
 import json
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
+from benchmarks.scheduling import rig
 from rlsched.common.files.documents import Json
-from tests.support.objects import container, node, pod, write
+from tests.support.control_plane import ControlPlane
+from tests.support.objects import container, marked, node, pod, write
 from tests.support.processes import ROOT, rlsched
 
-from .cluster import ALONE, PLACING, REQUESTS, request_of
-from .mix import ENDLESS, JOB_TYPES, STEPS, queue
+from . import cluster
+from .mix import ENDLESS, MIXES, STEPS, Job, JobType, queue
 from .preparation import Preparation
-from .trials import TrialKey, Trials, mean_and_range, outcomes
+from .trials import NO_LIMIT_S, TrialKey, Trials, mean_and_range, outcomes, run_times_by_type
+from .ways import CPUS, Rival
+
+IN_TURN = Rival("a whole node for each", 1)
+MEASURED = Rival("measured requests", None)
+PLACING = Rival("rlsched, with profiles and a quarter of a core for each", 4 * CPUS)
 
 
-def calibrate(folder: Path, groups: int) -> Path:
+def calibrate(folder: Path, job_types: set[JobType], groups: int) -> Path:
     """Measure groups of the queue's jobs, and return the corpus."""
     pods = [
         pod(job_type.name, containers=[container() | {"command": job_type.argv(steps=ENDLESS)}])
-        for job_type in JOB_TYPES
+        for job_type in sorted(job_types)
     ]
     jobs = write(folder / "kinds.yaml", *pods)
     corpus = folder / "kinds.jsonl"
@@ -34,49 +42,74 @@ def calibrate(folder: Path, groups: int) -> Path:
     return corpus
 
 
-def simulated(trials: Trials, arm: str, repeat: int, corpus: Path) -> Json:
-    """Return the figures that `rlsched simulate` gives for one recorded trial."""
-    alone = outcomes(trials.results[TrialKey("lab", ALONE, repeat)])
-    alone_s = {each.job.rpartition("-")[0]: each.run_time_s for each in alone}
-    prepared = Preparation(trials)
-    rows = []
-    for job in queue("lab", repeat):
-        request = request_of(job.job_type, arm, prepared)
+def real(plane: ControlPlane, prepared: Preparation, way: Rival, jobs: list[Job]) -> Json:
+    """Run the queue, and return the trial's result."""
+    if way != PLACING:
+        return cluster.run(plane, prepared, way, jobs, NO_LIMIT_S)
+    profiles = {job.job_type: prepared.profile(job.job_type, way) for job in jobs}
+    plane.create(*(profile.to_dict() for profile in profiles.values()))
+    pods = [
+        marked(
+            cluster.rivals_pod(job, way, prepared),
+            annotations={"rlsched.io/profile": profiles[job.job_type].name},
+        )
+        for job in jobs
+    ]
+    return cluster.run_pods(plane, pods, {}, NO_LIMIT_S)
+
+
+def simulated(prepared: Preparation, way: Rival, jobs: list[Job], in_turn: Json, corpus: Path) -> Json:
+    """Return the figures that `rlsched simulate` gives for one run."""
+    alone_s = run_times_by_type(in_turn)
+    rows = ["name,profile,arrival_s,duration_s,cpu"]
+    for job in jobs:
+        request = cluster.request_of(job.job_type, way, prepared)
         rows.append(f"{job.name},{job.job_type.name},0,{alone_s[job.job_type.name]},{request}")
-    trace = trials.folder / "trace.csv"
-    trace.write_text("\n".join(["name,profile,arrival_s,duration_s,cpu", *rows]))
-    cluster = write(trials.folder / "node.yaml", node("only", memory="20Gi"))
-    policy = "rlsched" if arm == PLACING else "spread"
+    trace = corpus.with_name("trace.csv")
+    trace.write_text("\n".join(rows))
+    nodes = write(corpus.with_name("node.yaml"), node("only", CPUS, memory="20Gi"))
+    policy = "rlsched" if way == PLACING else "spread"
     done = rlsched(
-        "simulate", "--trace", trace, "--cluster", cluster, "--corpus", corpus, "--policy", policy, "--json"
+        "simulate", "--trace", trace, "--cluster", nodes, "--corpus", corpus, "--policy", policy, "--json"
     )
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)["policies"][0]
 
 
 def main() -> None:
-    """Print the simulator's errors for each arm."""
+    """Print the simulator's errors for each way."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path, metavar="FOLDER", help="as given to benchmarks.sweep.cluster")
+    parser.add_argument("work", type=Path, metavar="FOLDER", help="stores the runs, which a rerun skips")
+    parser.add_argument("--mix", choices=MIXES, default="mixed")
     parser.add_argument("--groups", type=int, default=20)
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    trials = Trials(args.work, "cluster")
-    corpus = calibrate(trials.folder, args.groups)
-    print("| how | runs | error in makespan | error in mean completion |")
-    for arm in (*(f"(a) {request:g}" for request in REQUESTS), "(b)", PLACING):
-        makespan_errors = []
-        completion_errors = []
-        for key, real in trials.results.items():
-            if key.mix == "lab" and key.arm == arm and not real.get("gave_up"):
-                figures = simulated(trials, arm, key.repeat, corpus)
-                completion_s = fmean(each.finished_s for each in outcomes(real))
-                makespan_errors.append(figures["makespan_s"] / real["took_s"] - 1)
-                completion_errors.append(figures["mean_completion_s"] / completion_s - 1)
-        if makespan_errors:
-            print(
-                f"| {arm} | {len(makespan_errors)} | {mean_and_range(makespan_errors, '+.0%')}"
-                f" | {mean_and_range(completion_errors, '+.0%')} |"
-            )
+    trials = Trials(args.work, "fidelity")
+    prepared = Preparation(args.work)
+    corpus = calibrate(trials.folder, {job.job_type for job in queue(args.mix, 0)}, args.groups)
+    errors: dict[Rival, list[tuple[float, float]]] = {IN_TURN: [], MEASURED: [], PLACING: []}
+    with rig.control_plane() as plane:
+        for repeat in range(args.repeats):
+            jobs = queue(args.mix, repeat)
+            runs = {
+                way: trials.run_once(
+                    TrialKey(args.mix, way.key, repeat), partial(real, plane, prepared, way, jobs)
+                )
+                for way in errors
+            }
+            for way, run in runs.items():
+                figures = simulated(prepared, way, jobs, runs[IN_TURN], corpus)
+                completion_s = fmean(each.finished_s for each in outcomes(run))
+                errors[way].append(
+                    (
+                        figures["makespan_s"] / run["took_s"] - 1,
+                        figures["mean_completion_s"] / completion_s - 1,
+                    )
+                )
+    print("| how | error in makespan | error in mean completion |")
+    for way, own in errors.items():
+        cells = (mean_and_range(column, "+.0%") for column in zip(*own, strict=True))
+        print(f"| {way.name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Define the queues of jobs that the benchmarks run.
 
-No job is in the predictor's corpus. Each takes 10 to 16 s alone, a third of it to start.
+No job is in the predictor's corpus. Those of `JOB_TYPES` take 6 to 16 s alone, a third of it to start.
 """
 
 import random
@@ -9,6 +9,7 @@ import sys
 from typing import NamedTuple
 
 STEPS = r"steps=(\d+)"
+MIXES = ("mixed", "identical", "waiting")
 ENDLESS = 10**6  # steps
 
 
@@ -55,13 +56,13 @@ ON_A_SIMULATOR = JobType("ppo-simulator", "PPO Reacher-v5 --wait-ms 10", 10_240)
 def queue(mix: str, repeat: int) -> list[Job]:
     """Return a mix's jobs in order.
 
-    "lab" has three seeds of each type, shuffled anew for each repeat. "same" has one type, and should show no
-    gain. It has 8 jobs, or as many as "same-32" says. "waiting" has six that mostly wait on a simulator.
+    "mixed" has three seeds of each type, shuffled anew for each repeat. "identical" has eight of one type,
+    and offers nothing to gain. "waiting" has six that mostly wait on a simulator.
     """
     if mix == "waiting":
         return [Job(ON_A_SIMULATOR, seed) for seed in range(6)]
-    if mix.startswith("same"):
-        return [Job(JOB_TYPES[3], seed) for seed in range(int(mix.partition("-")[2] or 8))]
+    if mix == "identical":
+        return [Job(JOB_TYPES[3], seed) for seed in range(8)]
     jobs = [Job(job_type, seed) for job_type in JOB_TYPES for seed in range(3)]
     random.Random(repeat).shuffle(jobs)
     return jobs

@@ -1,75 +1,57 @@
-"""Profile and tune each type of job once, before any queue runs."""
+"""Make what some ways need before their clock starts: the rivals' measurements, and a model with no trees."""
 
-import json
 import os
 import time
+from pathlib import Path
+
+import numpy as np
+import xgboost
 
 from rlsched.common.files.documents import Json
+from rlsched.predictor.model import Model, ModelPredictor
+from rlsched.predictor.sharing.cpu import CpuModel
 from rlsched.profiler import JobProfile, read_profiles
 from tests.support.processes import ROOT, rlsched
 
 from .mix import ENDLESS, STEPS, JobType
 from .trials import TrialKey, Trials
+from .ways import Rival
 
 
 class Preparation:
-    """A Preparation takes each profile and tuning once, and times it.
+    """A Preparation profiles each type of job once for each rival, and times that."""
 
-    A job has three variants: "plain" as submitted, "tuned" with the variables from `rlsched tune`, and
-    "expert" with one thread set in its code.
-    """
+    def __init__(self, folder: Path) -> None:
+        self._trials = Trials(folder, "preparation")
 
-    def __init__(self, trials: Trials) -> None:
-        self._trials = trials
+    def profile(self, job_type: JobType, rival: Rival) -> JobProfile:
+        """Return the profile of the job as this rival runs it."""
+        return JobProfile.parse(self._profiling(job_type, rival)["profile"], job_type.name)
 
-    def profile(self, job_type: JobType, variant: str) -> JobProfile:
-        """Return the profile of one variant of the job."""
-        return JobProfile.parse(self._profiling(job_type, variant)["profile"], job_type.name)
+    def cost_s(self, job_type: JobType, rival: Rival) -> float:
+        """Return the time that the profile took."""
+        return self._profiling(job_type, rival)["took_s"]
 
-    def env(self, job_type: JobType) -> dict[str, str]:
-        """Return the variables that `rlsched tune` advises for the job."""
-        patch = self._tuning(job_type).get("patch")
-        if not patch:
-            return {}
-        return {each["name"]: each["value"] for each in patch["spec"]["containers"][0].get("env", ())}
+    def prior_alone(self) -> Path:
+        """Return the file of the shipped model, with trees that always answer zero."""
+        shipped = ModelPredictor().cpu
+        features = np.zeros((2, len(shipped.metadata.features)))
+        rows = xgboost.DMatrix(features, label=[0, 0], feature_names=shipped.booster.feature_names)
+        booster = xgboost.train({"base_score": 0}, rows, num_boost_round=1)
+        path = self._trials.folder / "prior.ubj"
+        Model(CpuModel(booster, shipped.metadata)).save(path)
+        return path
 
-    def cost_s(self, job_type: JobType, tuned: bool) -> float:
-        """Return the time taken to profile the job, and if `tuned` also to tune and profile it again."""
-        steps = [self._profiling(job_type, "plain")]
-        if tuned:
-            steps.append(self._tuning(job_type))
-            if self.env(job_type):
-                steps.append(self._profiling(job_type, "tuned"))
-        return sum(step["took_s"] for step in steps)
-
-    def _profiling(self, job_type: JobType, variant: str) -> Json:
-        env = self.env(job_type) if variant == "tuned" else {}
-        threads = 1 if variant == "expert" and job_type.threads != 1 else None
-        name = f"{job_type.name}-{variant if env or threads else 'plain'}"
+    def _profiling(self, job_type: JobType, rival: Rival) -> Json:
+        name = f"{job_type.name}-{rival.threads_in_code or 'own'}-threads"
 
         def take() -> Json:
             path = self._trials.folder / f"{name}.yaml"
-            took_s, _ = _timed(
-                ["profile", "-o", path, "--duration", 20], job_type.argv(0, threads, ENDLESS), env
-            )
-            return {"took_s": took_s, "profile": read_profiles(path)[0].to_dict()}
+            options = ["-o", path, "--duration", 10, "--steps-regex", STEPS]
+            argv = job_type.argv(0, rival.threads_in_code, ENDLESS)
+            began_s = time.monotonic()
+            done = rlsched("profile", *options, "--", *argv, env=os.environ | dict(rival.variables), cwd=ROOT)
+            assert done.returncode == 0, done.stderr
+            return {"took_s": time.monotonic() - began_s, "profile": read_profiles(path)[0].to_dict()}
 
         return self._trials.run_once(TrialKey("profile", name, 0), take)
-
-    def _tuning(self, job_type: JobType) -> Json:
-        """Run `rlsched tune`, unless the job's profile shows one thread and so nothing to tune."""
-        if self.profile(job_type, "plain").spec.threads.largest_pool == 1:
-            return {"took_s": 0.0}
-
-        def take() -> Json:
-            took_s, output = _timed(["tune", "--json", "--duration", 10], job_type.argv(steps=ENDLESS), {})
-            return {"took_s": took_s, **json.loads(output)}
-
-        return self._trials.run_once(TrialKey("tune", job_type.name, 0), take)
-
-
-def _timed(command: list[object], argv: list[str], env: dict[str, str]) -> tuple[float, str]:
-    began_s = time.monotonic()
-    done = rlsched(*command, "--steps-regex", STEPS, "--", *argv, env=os.environ | env, cwd=ROOT)
-    assert done.returncode == 0, done.stderr
-    return time.monotonic() - began_s, done.stdout

@@ -4,13 +4,14 @@ import json
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rlsched.common.files.documents import Json
 
-from .mix import Job
-
 NO_LIMIT_S = 86_400.0
+PLACES = ("cluster", "workstation")
+ALONE = "alone"  # names the run in which one seed of each type of job has the machine to itself
+Item = TypeVar("Item")
 
 
 class Outcome(NamedTuple):
@@ -20,7 +21,10 @@ class Outcome(NamedTuple):
     started_s: float
     finished_s: float
     reward: float
-    cpu_s: float = 0.0
+
+    @property
+    def type_name(self) -> str:
+        return self.job.rpartition("-")[0]
 
     @property
     def run_time_s(self) -> float:
@@ -28,10 +32,10 @@ class Outcome(NamedTuple):
 
 
 class TrialKey(NamedTuple):
-    """A TrialKey names one run of a queue. An arm is one of the ways of running it that are compared."""
+    """A TrialKey names one run of a queue."""
 
     mix: str
-    arm: str
+    way: str
     repeat: int
 
 
@@ -62,24 +66,24 @@ def outcomes(trial: Json) -> list[Outcome]:
     return [Outcome(*each) for each in trial["jobs"]]
 
 
-def interleaved(arms: Sequence[str], repeat: int) -> list[str]:
-    """Return the arms in this repeat's order. The machine's speed drifts, so each begins with another."""
-    first = repeat * len(arms) // 3 % len(arms)
-    return [*arms[first:], *arms[:first]]
+def given_up(limit_s: float) -> Json:
+    """Return the result of a trial that was stopped after this long."""
+    return {"took_s": limit_s, "gave_up": True}
 
 
-def fastest_arm(arms: Sequence[str], took_s: Callable[[str, float], float]) -> str:
-    """Return the fastest of arms that run ever more jobs at once.
+def run_times_by_type(trial: Json) -> dict[str, float]:
+    """Return the mean time that each type of job ran for."""
+    done = outcomes(trial)
+    return {
+        name: statistics.fmean(each.run_time_s for each in done if each.type_name == name)
+        for name in {each.type_name for each in done}
+    }
 
-    After the first three, they are tried for as long as that helps.
-    `took_s` may give up after the best time so far, since a crowd of spinning jobs can take hours.
-    """
-    tried: dict[str, float] = {}
-    for arm in arms:
-        tried[arm] = took_s(arm, min(tried.values(), default=NO_LIMIT_S))
-        if len(tried) >= 3 and tried[arm] > min(tried.values()):
-            break
-    return min(tried, key=tried.__getitem__)
+
+def interleaved(ways: Sequence[Item], repeat: int) -> list[Item]:
+    """Return the ways in this repeat's order. The machine's speed drifts, so each begins with another."""
+    first = repeat % len(ways)
+    return [*ways[first:], *ways[:first]]
 
 
 def mean_and_range(values: Iterable[float], form: str = ".0f") -> str:
@@ -88,12 +92,11 @@ def mean_and_range(values: Iterable[float], form: str = ".0f") -> str:
     return f"{statistics.fmean(listed):{form}} ({min(listed):{form}} to {max(listed):{form}})"
 
 
-def reward_shift(ours: Sequence[Outcome], theirs: Sequence[Outcome], jobs: Sequence[Job]) -> float:
+def reward_shift(ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> float:
     """Return the largest change in a job type's mean reward, divided by the range of its seeds' rewards."""
     shifts = []
-    for job_type in {job.job_type for job in jobs}:
-        names = {job.name for job in jobs if job.job_type == job_type}
-        own = [outcome.reward for outcome in ours if outcome.job in names]
-        other = [outcome.reward for outcome in theirs if outcome.job in names]
+    for name in {each.type_name for each in ours}:
+        own = [each.reward for each in ours if each.type_name == name]
+        other = [each.reward for each in theirs if each.type_name == name]
         shifts.append(abs(statistics.fmean(own) - statistics.fmean(other)) / (max(other) - min(other) or 1))
     return max(shifts)

@@ -30,7 +30,7 @@ def profile(
     ] = False,
     role: Annotated[
         Literal["learner", "actor"] | None,
-        Option(help="Its part in a distributed job, whose traffic is measured."),
+        Option(help="learner or actor: its part in a distributed job, whose traffic is measured."),
     ] = None,
     pid: Pid = None,
     log: LogFile = None,

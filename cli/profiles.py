@@ -113,7 +113,7 @@ def _sharing_rows(profile: "JobProfile") -> Iterator[list[str]]:
         if gpu.self_retention is not None:
             yield ["beside a copy", f"keeps {gpu.self_retention:.0%} of its speed"]
     for probe in profile.spec.probes:
-        conditions = f"stressors: {probe.stressors}, cores: {probe.cores}"
+        conditions = f"busy processes: {probe.stressors}, cores: {probe.cores}"
         yield [f"{probe.name} pressure", f"keeps {probe.retention:.0%} of its speed ({conditions})"]
 
 

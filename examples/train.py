@@ -29,6 +29,7 @@ def main() -> None:
     parser.add_argument("--log-steps", type=int, help="also report after every so many steps")
     parser.add_argument("--steps", type=int, default=10_000_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--lr", type=float, help="the learning rate; by default, the algorithm's own")
     args = parser.parse_args()
 
     if args.threads:
@@ -36,7 +37,10 @@ def main() -> None:
     env = gym.make(args.env)
     if args.remote:
         env = RemoteSimulator(env)
-    model = getattr(sb3, args.algorithm)("MlpPolicy", env, verbose=1, seed=args.seed, device="cpu")
+    settings = {"learning_rate": args.lr} if args.lr else {}
+    model = getattr(sb3, args.algorithm)(
+        "MlpPolicy", env, verbose=1, seed=args.seed, device="cpu", **settings
+    )
     callback = LogEveryNTimesteps(args.log_steps) if args.log_steps else None
     model.learn(args.steps, callback=callback, log_interval=args.log_interval)
 

@@ -1,7 +1,7 @@
 # One learner and four actors, as a gang. First make the secret that they share:
 #   kubectl create secret generic chain --from-literal=secret="$(openssl rand -hex 32)"
-# Its traffic counts once each role has a profile: see docs/profiling.md. To let pods on one node share memory,
-# see "Pods" in docs/chain.md.
+# Its traffic counts once each role has a profile: see docs/distributed.md. To let pods on one node share memory,
+# see "Pods" in docs/python.md.
 apiVersion: v1
 kind: Service
 metadata: {name: dqn-learner}

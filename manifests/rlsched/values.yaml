@@ -42,7 +42,7 @@ webhook:
 # Bind nothing, and record where rlsched would have put the pods that other schedulers bind.
 shadow: false
 
-# The scheduler's settings, such as linkGbps and floorCap. docs/placement.md lists them.
+# The scheduler's settings, such as linkGbps and floorCap. docs/reference.md lists them.
 settings: {}
 # A ConfigMap with a model from `rlsched train` under the key model.ubj. Without it, the shipped model serves.
 # A model that `train --adopt` stored goes before either.

@@ -154,9 +154,9 @@ def _describe_rejections(decision: Decision, rejected: dict[str, int]) -> Iterat
         node, detail = min((each.nodes[0], each.detail) for each in decision.rejections if each.rule == rule)
         example = f"{node}: {detail}" if detail else node
         if count == 1:
-            yield f"1 node turned away: {rule} ({example})"
+            yield f"1 node rejected: {rule} ({example})"
         else:
-            yield f"{count} nodes turned away: {rule} (such as {example})"
+            yield f"{count} nodes rejected: {rule} (such as {example})"
 
 
 def _round(value: float) -> float:

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from rlsched.scheduler import place
+from tests.manual.pages import blocks
 from tests.support.processes import ROOT, free_port, running
 
 EXAMPLES = ROOT / "examples" / "chain"
@@ -33,7 +34,8 @@ def test_roles_run_apart_and_ppo_goes_on_with_an_actor_missing():
 
 
 def test_the_manuals_example_runs(capsys):
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/chain.md").read_text(), re.DOTALL)[1], {})
+    (code,) = (text for _, text in blocks(ROOT / "docs" / "python.md") if "rlsched.chain" in text)
+    exec(code, {})
     assert capsys.readouterr().out == "0 1 [1. 1. 1.]\n"
 
 

@@ -1,4 +1,4 @@
-"""rlsched as users get it: installed far from the checkout, with no extras."""
+"""rlsched as users get it: installed far from the checkout."""
 
 import json
 import os
@@ -12,23 +12,51 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.manual.pages import blocks
 from tests.support.objects import node, pod, profiles, write
 from tests.support.processes import ROOT, STEPS, metric, rlsched, serving, toy
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1200)]
 
 
+@pytest.fixture(scope="module")
+def dist():
+    subprocess.run(["make", "dist"], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+    return ROOT / "dist"
+
+
+def test_one_command_builds_the_three_packages_with_one_version(dist):
+    version = rlsched("--version").stdout.strip()
+    assert sorted(str(path.relative_to(dist)) for path in dist.glob("*/*")) == [
+        f"chart/rlsched-{version}.tgz",
+        f"python/rlsched-{version}-py3-none-any.whl",
+        f"python/rlsched-{version}.tar.gz",
+    ]
+
+
+def install(source, dist, folder, extras=""):
+    """Install the wheel, which was built from the sdist, or the last commit. Return the bin folder."""
+    venv.create(folder / "venv", with_pip=True)
+    url = next(dist.glob("python/*.whl")).as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
+    pip = [folder / "venv" / "bin" / "pip", "install", "-q", "--no-compile", "-c", ROOT / "constraints.txt"]
+    subprocess.run([*pip, f"rlsched{extras} @ {url}"], check=True)
+    return folder / "venv" / "bin"
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_commands_work_when_installed_from(source, tmp_path):
-    """It installs the last commit, not the working tree."""
-    venv.create(tmp_path / "venv", with_pip=True)
-    pip = tmp_path / "venv" / "bin" / "pip"
-    program = tmp_path / "venv" / "bin" / "rlsched"
-    target = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        subprocess.run([pip, "wheel", "-q", "--no-deps", "-w", tmp_path, target], check=True)
-        (target,) = tmp_path.glob("rlsched-*.whl")
-    subprocess.run([pip, "install", "-q", "-c", ROOT / "constraints.txt", target], check=True)
+def test_the_readmes_sweep_runs_when_installed_from(source, dist, tmp_path):
+    programs = install(source, dist, tmp_path, "[examples]")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    (block,) = (text for _, text in blocks(ROOT / "README.md") if "rlsched run" in text)
+    sweep = block[block.index("rlsched run") :]
+    environment = {"PATH": f"{programs}:/usr/bin:/bin", "HOME": str(tmp_path)}
+    subprocess.run(sweep, shell=True, cwd=tmp_path, env=environment, check=True)
+    jobs = json.loads(rlsched("status", "--json", program=programs / "rlsched", cwd=tmp_path).stdout)["jobs"]
+    assert [(job["state"], job["reward"] > 0) for job in jobs] == [("done", True)] * 4
+
+
+def test_the_commands_work_with_no_extras(dist, tmp_path):
+    program = install("wheel", dist, tmp_path) / "rlsched"
     there = {"program": program, "cwd": tmp_path}
 
     done = rlsched(

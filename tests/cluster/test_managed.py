@@ -99,6 +99,7 @@ def test_53_busy_pods_of_low_priority_are_preempted_but_not_against_a_budget(clu
     cluster.create(pod("spinner", "spinning", **HIGH))
     eventually(lambda: leaving(cluster) == ["b1", "b2"])
     assert "disruption budget" in cluster.events("PreemptionRefused")[0]["message"]
+    assert eventually(lambda: cluster.events("Preempting"))[0]["message"].endswith(": 2")
     for name in ("b1", "b2"):
         cluster.delete("Pod", name)
     assert eventually(lambda: cluster.node_of("spinner")) == "b"

@@ -8,23 +8,20 @@ import re
 
 from tests.support.processes import ROOT
 
-# These two name the code's internals and the benchmarks' options, which are promised to nobody.
-_NOT_PROMISES = ("architecture.md", "results.md")
-MANUAL = [
-    ROOT / "README.md",
-    *(page for page in sorted(ROOT.glob("docs/*.md")) if page.name not in _NOT_PROMISES),
-]
-_FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The results name the benchmarks' options, which are promised to nobody.
+MANUAL = [page for page in PAGES if page.name != "results.md"]
+FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def blocks(page, languages=("sh", "python")):
     """Return the language and the text of each of a page's code blocks in these languages."""
-    return [(language, text) for language, text in _FENCED.findall(page.read_text()) if language in languages]
+    return [(language, text) for language, text in FENCED.findall(page.read_text()) if language in languages]
 
 
 def spans(text):
     """Return what stands between backticks in a text, outside its code blocks."""
-    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", _FENCED.sub("", text))]
+    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", FENCED.sub("", text))]
 
 
 def mentions(pattern):

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import time
+import tomllib
 from contextlib import ExitStack, suppress
 
 import httpx
@@ -149,3 +150,9 @@ def metrics_on(port):
     with suppress(httpx.ConnectError):
         return httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, timeout=30).text
     return ""
+
+
+def test_the_chart_and_the_manuals_images_have_the_packages_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert {chart["version"], chart["appVersion"], *mentions(r"rlsched:([\d.]+)")} == {version}

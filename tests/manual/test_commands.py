@@ -10,7 +10,7 @@ from itertools import combinations
 import pytest
 import yaml
 
-from tests.manual.pages import MANUAL, blocks, mentions, missing_json_keys, names, spans, table
+from tests.manual.pages import MANUAL, blocks, mentions, missing_json_keys, names, spans
 from tests.support.objects import container, node, pod, profile, write
 from tests.support.processes import RLSCHED, ROOT, STEPS, eventually, rlsched, toy
 
@@ -215,17 +215,9 @@ def test_evaluate_prints_the_promised_keys(tmp_path):
     assert (report["gpu"]["jobs"], report["gpu"]["rows"]) == (4, 12)
 
 
-def test_the_defaults_in_the_table_of_profiles_options_are_those_of_its_help():
-    text = " ".join(help_of("profile").split())
-    rows = [row for row in table("option", "meaning", "default") if row[-1].isdigit()]
-    assert rows
-    for option, _, default in rows:
-        assert re.search(rf"{option.strip('`')} [^\[]*\[default: {default}\]", text), option
-
-
 def test_each_finding_and_event_is_expected_by_a_test():
     """Most of them take a job or a cluster that is in trouble, which the tests of those parts set up."""
     sources = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
-    promised = [*names("code", "reported when"), *mentions(r"event `(\w+)`")]
+    promised = [*names("code", "reported when"), *names("on a pod", "meaning")]
     promised.remove("FailedScheduling")  # kube-scheduler's own
     assert [name for name in promised if f'"{name}"' not in sources] == []

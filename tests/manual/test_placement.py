@@ -5,7 +5,7 @@ import yaml
 
 from rlsched.profiler import InputError
 from rlsched.scheduler import place
-from tests.manual.pages import mentions, names, spans, table
+from tests.manual.pages import mentions, names, table
 from tests.support.objects import gpu_node, gpu_pod, in_gang, marked, node, node_load, pod, profile
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -58,13 +58,8 @@ def test_the_annotations_for_a_floor_and_for_gpu_memory_turn_a_node_away():
 
 
 def test_each_promised_setting_is_accepted_with_the_value_that_is_shown_and_no_other_key_is():
-    described_in_words = {"gpuSpeeds": {}, "floorCap": 1, "floorCapByNamespace": {}}
-    settings = {}
-    for keys, default, _ in table("key", "default", "meaning"):
-        for key in spans(keys):
-            settings[key] = described_in_words.get(key, default.strip("`"))
-            if isinstance(settings[key], str):
-                settings[key] = yaml.safe_load(settings[key])
+    rows = table("key", "default", "meaning")
+    settings = {key.strip("`"): yaml.safe_load(default.strip("`")) for key, default, _ in rows}
     pods = [pod(f"p{number}", "busy", "100m", floor=0.1) for number in range(5)]
     cluster = [node("a"), profile("busy")]
     assert place(pods, cluster=cluster, settings=settings) == place(pods, cluster=cluster)

@@ -180,7 +180,7 @@ def test_a_placement_shows_its_figures_and_counts_the_nodes_that_each_rule_turne
     text = "\n".join(placement.reasons)
     assert f"score {sum(placement.score.values()):.4f}" in text
     assert "default/z loses" in text
-    assert "2 nodes turned away" in text
+    assert "2 nodes rejected" in text
 
 
 def test_earlier_pods_count_against_later_ones():

@@ -1,5 +1,6 @@
 """A real etcd and kube-apiserver on loopback. There is no kubelet: nodes are plain objects."""
 
+import fcntl
 import json
 import os
 import secrets
@@ -7,6 +8,7 @@ import shutil
 import ssl
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import pytest
@@ -52,9 +54,11 @@ def find_programs(prefix=ROOT / f".cluster{VERSION}"):
         return programs if all(programs.values()) else None
 
     installer = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    if not found() and installer:
-        command = [installer, "create", "-y", "-q", "-p", prefix, "--override-channels", "-c", "conda-forge"]
-        subprocess.run([*command, *PACKAGES], check=True)
+    with Path(__file__).open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Tests run in two processes, of which only one may install.
+        if not found() and installer:
+            channel = ["--override-channels", "-c", "conda-forge"]
+            subprocess.run([installer, "create", "-y", "-q", "-p", prefix, *channel, *PACKAGES], check=True)
     if programs := found():
         return programs
     advice = (

@@ -49,6 +49,8 @@ def eventually(condition, timeout_s=30, interval_s=0.05):
 
 
 _given_ports = set()
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORT_CLASSES = 3  # Each process of a test run has ports of its own. The kernel prefers odd ones.
 
 
 def free_port():
@@ -56,7 +58,7 @@ def free_port():
     with ExitStack() as listeners:
         while True:
             port = listeners.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            if port not in _given_ports:
+            if port not in _given_ports and port % _PORT_CLASSES == _WORKER % _PORT_CLASSES:
                 _given_ports.add(port)
                 return port
 

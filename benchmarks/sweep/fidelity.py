@@ -18,7 +18,7 @@ from tests.support.objects import container, marked, node, pod, write
 from tests.support.processes import ROOT, rlsched
 
 from . import cluster
-from .mix import ENDLESS, MIXES, STEPS, Job, JobType, queue
+from .mix import ENDLESS, MIXES, STEPS, Job, JobType, job_types_in, queue
 from .preparation import Preparation
 from .trials import NO_LIMIT_S, TrialKey, Trials, mean_and_range, outcomes, run_times_by_type
 from .ways import CPUS, Rival
@@ -28,11 +28,11 @@ MEASURED = Rival("measured requests", None)
 PLACING = Rival("rlsched, with profiles and a quarter of a core for each", 4 * CPUS)
 
 
-def calibrate(folder: Path, job_types: set[JobType], groups: int) -> Path:
+def calibrate(folder: Path, job_types: list[JobType], groups: int) -> Path:
     """Measure groups of the queue's jobs, and return the corpus."""
     pods = [
         pod(job_type.name, containers=[container() | {"command": job_type.argv(steps=ENDLESS)}])
-        for job_type in sorted(job_types)
+        for job_type in job_types
     ]
     jobs = write(folder / "kinds.yaml", *pods)
     corpus = folder / "kinds.jsonl"
@@ -86,7 +86,7 @@ def main() -> None:
     args = parser.parse_args()
     trials = Trials(args.work, "fidelity")
     prepared = Preparation(args.work)
-    corpus = calibrate(trials.folder, {job.job_type for job in queue(args.mix, 0)}, args.groups)
+    corpus = calibrate(trials.folder, job_types_in(args.mix), args.groups)
     errors: dict[Rival, list[tuple[float, float]]] = {IN_TURN: [], MEASURED: [], PLACING: []}
     with rig.control_plane() as plane:
         for repeat in range(args.repeats):

@@ -68,6 +68,11 @@ def queue(mix: str, repeat: int) -> list[Job]:
     return jobs
 
 
+def job_types_in(mix: str) -> list[JobType]:
+    """Return each type of job that a mix has, once."""
+    return sorted({job.job_type for job in queue(mix, 0)})
+
+
 def reward_in(log: str) -> float:
     """Return the last reward that a job printed."""
     return float(re.findall(r"reward=(\S+)", log)[-1])

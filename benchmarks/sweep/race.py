@@ -20,7 +20,7 @@ from benchmarks.scheduling import rig
 from rlsched.common.files.documents import Json
 
 from . import cluster, ways, workstation
-from .mix import MIXES, Job, JobType, queue
+from .mix import MIXES, Job, job_types_in, queue
 from .preparation import Preparation
 from .trials import ALONE, NO_LIMIT_S, PLACES, TrialKey, Trials, interleaved, run_times_by_type
 from .ways import CPUS, Rival, Way
@@ -53,7 +53,7 @@ class Race:
 
     def time_in_turn_s(self) -> float:
         """Run each type of job alone, and return how long the queue would take one job at a time."""
-        jobs = [Job(job_type, 0) for job_type in self._job_types()]
+        jobs = [Job(job_type, 0) for job_type in job_types_in(self.mix)]
         run_alone = partial(self.run, ways.by_default(1), jobs, NO_LIMIT_S)
         alone_s = run_times_by_type(self.trials.run_once(TrialKey(self.mix, ALONE, 0), run_alone))
         return sum(alone_s[job.job_type.name] for job in queue(self.mix, 0))
@@ -70,7 +70,9 @@ class Race:
         cores = fmean(self.prepared.profile(job.job_type, measuring).spec.cpu.cores for job in jobs)
         count = min(len(jobs), max(CPUS, round(CPUS / cores)))
         if self.place == "cluster":  # Where all jobs are alike, one request for all is the measured one.
-            return self._best_of(measuring, [ways.by_an_expert(count)] if len(self._job_types()) > 1 else [])
+            return self._best_of(
+                measuring, [ways.by_an_expert(count)] if len(job_types_in(self.mix)) > 1 else []
+            )
         best = self._best_of(
             ways.by_an_expert(count), map(ways.by_an_expert, range(count + 1, len(jobs) + 1))
         )
@@ -84,9 +86,6 @@ class Race:
                 break
             best = other
         return best
-
-    def _job_types(self) -> list[JobType]:
-        return sorted({job.job_type for job in queue(self.mix, 0)})
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from rlsched.common.files.documents import Json
 from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR
 from rlsched.scheduler.report.charts import Bar, bar_chart
 
-from .mix import MIXES, queue
+from .mix import MIXES, job_types_in
 from .preparation import Preparation
 from .trials import ALONE, PLACES, TrialKey, Trials, outcomes, reward_shift, run_times_by_type
 from .ways import CPUS, RLSCHED, by_an_expert, by_default
@@ -93,8 +93,7 @@ def describe_limit(trials: Trials, mix: str, prepared: Preparation) -> str:
     (expert,) = (own for key, own in runs_by_way(trials, mix).items() if key.startswith("expert"))
     useful_s = fmean(trial["cpu_s"] for trial in expert.values()) / CPUS
     longest_s = max(run_times_by_type(trials.results[TrialKey(mix, ALONE, 0)]).values())
-    job_types = {job.job_type for job in queue(mix, 0)}
-    measuring_s = sum(prepared.cost_s(job_type, by_an_expert(None)) for job_type in job_types)
+    measuring_s = sum(prepared.cost_s(job_type, by_an_expert(None)) for job_type in job_types_in(mix))
     return (
         f"The expert's CPU time over the cores is {useful_s:.0f} s, and the longest job takes"
         f" {longest_s:.0f} s alone. The expert's measuring took another {measuring_s:.0f} s."

@@ -3,8 +3,10 @@
 import os
 from typing import NamedTuple
 
+from rlsched.profiler.measuring.thread_variables import PASSIVE, thread_count_variables
+
 CPUS = len(os.sched_getaffinity(0))
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+ONE_THREAD = thread_count_variables(1)
 
 
 class Rival(NamedTuple):
@@ -40,9 +42,7 @@ WITHOUT_TUNING = Ours("thread settings")
 WITHOUT_TREES = Ours("XGBoost")
 WITHOUT_PROFILES = Ours("automatic profiles")  # only on a cluster
 WITHOUT_CORRECTION = Ours("correction")  # only on a workstation; an agent observes too seldom for these mixes
-WITHOUT_PLACING = Rival(
-    "rlsched's thread settings alone", CPUS, (*ONE_THREAD.items(), ("OMP_WAIT_POLICY", "PASSIVE"))
-)
+WITHOUT_PLACING = Rival("rlsched's thread settings alone", CPUS, tuple((ONE_THREAD | PASSIVE).items()))
 
 
 def by_default(jobs_at_once: int) -> Rival:

@@ -3,14 +3,17 @@
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from rlsched.common.errors import InputError, JobError
 
 from .options import DEFAULT_FOLDER, AsJson, Kubeconfig, SweepFolder
 from .terminal import print_json, print_line
+
+if TYPE_CHECKING:
+    from rlsched.sweep.status import Status
 
 _STOP_PATIENCE_S = 60
 _MOST_CAUSES = 5
@@ -18,9 +21,12 @@ _MOST_CAUSES = 5
 
 def status(
     folder: SweepFolder = DEFAULT_FOLDER,
+    wait: Annotated[
+        bool, Option("--wait", help="Wait for the sweep to end, and exit with 1 unless every job succeeded.")
+    ] = False,
     namespace: Annotated[
         str | None,
-        Option("--namespace", "-n", metavar="NS", help="Show this namespace's pods, and no sweep."),
+        Option("--namespace", "-n", metavar="NS", help="Show this namespace's pods instead of a sweep."),
     ] = None,
     all_namespaces: Annotated[
         bool, Option("--all-namespaces", "-A", help="Show the pods of all namespaces.")
@@ -30,8 +36,12 @@ def status(
 ) -> None:
     """Show a sweep that runs or has ended, or how fast a cluster's pods run and why others wait."""
     if namespace is None and not all_namespaces:
-        show_sweep(folder, kubeconfig, as_json)
-        return
+        if wait:
+            _wait_for_end(folder, kubeconfig)
+        found = show_sweep(folder, kubeconfig, as_json)
+        raise Exit(1 if wait and not all(job.has_succeeded for job in found.jobs) else 0)
+    if wait:
+        raise InputError("--wait is for a sweep: give its --folder, and neither --namespace nor -A")
     if (namespace is not None and all_namespaces) or folder != DEFAULT_FOLDER:
         raise InputError("give only one of --folder, --namespace and -A")
     from rlsched.common.files.schema import check_name
@@ -44,8 +54,21 @@ def status(
     print_cluster_status(read_cluster_status(KubeClient.require(kubeconfig, "to look at"), checked), as_json)
 
 
-def show_sweep(folder: Path, kubeconfig: Path | None, as_json: bool) -> None:
-    """Print a sweep's jobs, with an estimate of the time left."""
+def _wait_for_end(folder: Path, kubeconfig: Path | None) -> None:
+    from rlsched.sweep.folder import Folder
+    from rlsched.sweep.submission import read_submission
+
+    if submission := read_submission(folder):
+        from rlsched.sweep.submit import wait_on_cluster
+
+        wait_on_cluster(submission, folder, kubeconfig)
+    else:
+        while Folder(folder).is_in_use:
+            time.sleep(1)
+
+
+def show_sweep(folder: Path, kubeconfig: Path | None, as_json: bool) -> "Status":
+    """Print a sweep's jobs, with an estimate of the time left, and return what was found."""
     from rlsched.common.formatting import show_duration
     from rlsched.sweep.folder import REPORT_NAME, RESULTS_NAME
     from rlsched.sweep.results import count_states
@@ -66,7 +89,7 @@ def show_sweep(folder: Path, kubeconfig: Path | None, as_json: bool) -> None:
         found = read_status(folder)
     if as_json:
         print_json(found.model_dump(exclude={"version", "allocation"}))
-        return
+        return found
     print_results(found.jobs)
     causes = Counter(f"{job.state}: {job.cause}" for job in found.jobs if job.cause)
     for cause, count in causes.most_common(_MOST_CAUSES):
@@ -80,6 +103,7 @@ def show_sweep(folder: Path, kubeconfig: Path | None, as_json: bool) -> None:
     print_line(f"{count_states(found.jobs)}. {outlook}")
     if submission:
         print_line(f"{folder} has {RESULTS_NAME}, {REPORT_NAME} and the logs.")
+    return found
 
 
 def stop(folder: SweepFolder = DEFAULT_FOLDER, kubeconfig: Kubeconfig = None) -> None:

@@ -23,7 +23,7 @@ from .terminal import print_line
 def submit(
     command: JobCommand = None,
     image: Annotated[
-        str | None, Option("--image", metavar="IMAGE", help="The image that has the job.")
+        str | None, Option("--image", metavar="IMAGE", help="The container image that has your code.")
     ] = None,
     template: Annotated[
         Path | None,
@@ -35,7 +35,7 @@ def submit(
     gpus: Annotated[int | None, Option(metavar="N", min=0, max=1024, help="Each job's NVIDIA GPUs.")] = None,
     retries: Annotated[
         int | None,
-        Option(metavar="N", min=0, max=10**6, help="Run a job that fails up to so many more times."),
+        Option(metavar="N", min=0, max=10**6, help="How many more times to try a job that fails."),
     ] = None,
     steps_regex: StepsRegex = None,
     folder: SweepFolder = DEFAULT_FOLDER,
@@ -75,8 +75,8 @@ def submit(
         + "."
     )
     where = folder_option(folder)
-    print_line(f"`rlsched status{where}` shows them, and stores their results while their pods are there.")
-    print_line(f"`rlsched stop{where}` ends them.")
+    print_line(f"A process in the background saves each result in {folder} as soon as its job ends.")
+    print_line(f"`rlsched status{where}` shows them, and `rlsched stop{where}` ends them.")
 
 
 def _check_cpu(text: str) -> None:

@@ -44,10 +44,12 @@ class ClusterSweep:
         self._submission = submission
         self._folder = folder
         self.jobs_path = collection_path("/apis/batch/v1", "jobs", submission.namespace)
-        labels = f"{SWEEP}={submission.id}"
-        self.jobs = {key_of(job).name: job for job in api.items(self.jobs_path, labels=labels)}
+        self._labels = f"{SWEEP}={submission.id}"
+        pages = list(api.pages(self.jobs_path, "", self._labels))
+        self._listed_version = pages[0]["metadata"].get("resourceVersion", "")
+        self.jobs = {key_of(job).name: job for page in pages for job in page["items"] or ()}
         self._pods: defaultdict[str, list[Json]] = defaultdict(list)  # by their Job's UID, the oldest first
-        pods = api.items(collection_path("/api/v1", "pods", submission.namespace), labels=labels)
+        pods = api.items(collection_path("/api/v1", "pods", submission.namespace), labels=self._labels)
         for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
             for owner in pod["metadata"].get("ownerReferences") or ():
                 self._pods[owner["uid"]].append(pod)
@@ -57,15 +59,40 @@ class ClusterSweep:
         with ThreadPoolExecutor(_READERS) as pool:
             return list(pool.map(lambda job: self._outcome(job, is_stopping), jobs))
 
-    def _outcome(self, submitted: SubmittedJob, is_stopping: bool) -> Outcome:
-        if stored := read_outcome(self._folder, submitted):
-            return stored
+    def store_ended(self) -> bool:
+        """Store the results of the jobs that have ended, and return whether none is left to wait for.
+
+        Raise ApiError if all that is left are logs that cannot be read at present.
+        """
+        unstored = [job for job in self._submission.jobs if not read_outcome(self._folder, job)]
+        states = [_state_of(*self._job_and_pod(job))[0] for job in unstored]
+        ended = [job for job, state in zip(unstored, states, strict=True) if state in ("done", "failed")]
+        self.outcomes(ended)
+        if "waiting" in states or "running" in states:
+            return False
+        if not all(read_outcome(self._folder, job) for job in ended):
+            raise ApiError("some results could not be stored")
+        return True
+
+    def wait_for_change(self, timeout_s: int) -> None:
+        """Return once any of the Jobs differs from how it was listed, or else after so long."""
+        for event in self._api.watch(self.jobs_path, "", self._listed_version, timeout_s, self._labels):
+            if event.get("type") != "BOOKMARK":
+                return
+
+    def _job_and_pod(self, submitted: SubmittedJob) -> tuple[Json, Json]:
+        """Return the Job, and its pod that succeeded or else its latest. A missing one is empty."""
         job = self.jobs.get(submitted.name, {})
         pods = self._pods[key_of(job).uid]
         succeeded = [pod for pod in pods if part_of(pod, "status").get("phase") == "Succeeded"]
-        pod = succeeded[0] if succeeded else pods[-1] if pods else {}
+        return job, succeeded[0] if succeeded else pods[-1] if pods else {}
+
+    def _outcome(self, submitted: SubmittedJob, is_stopping: bool) -> Outcome:
+        if stored := read_outcome(self._folder, submitted):
+            return stored
+        job, pod = self._job_and_pod(submitted)
         container = job_container(pod)
-        state, cause = _state_of(job, pod, container)
+        state, cause = _state_of(job, pod)
         if is_stopping and state in ("waiting", "running"):
             state = "stopped"
             cause = "the sweep was stopped"
@@ -84,6 +111,7 @@ class ClusterSweep:
 
         result = self._result(submitted, pod, container, progress, state)
         result.cause = cause
+        pods = self._pods[key_of(job).uid]
         result.attempts = max(sum(bool(job_container(each).started_at) for each in pods), _pods_ended(job))
         result.log = str(log_path)
         curve = progress.rewards.curve if progress and progress.rewards else []
@@ -166,15 +194,16 @@ def status_of(outcomes: Sequence[Outcome], submission: Submission, path: Path) -
     return Status(running=is_running, eta_s=_time_left_s(results), jobs=results)
 
 
-def _state_of(job: Json, pod: Json, container: JobContainer) -> tuple[JobState, str | None]:
+def _state_of(job: Json, pod: Json) -> tuple[JobState, str | None]:
     """Return a job's state, and why it has failed or waits."""
     if not job or part_of(job, "metadata").get("deletionTimestamp"):
         return "stopped", _NOT_THERE
+    container = job_container(pod)
     conditions = part_of(job, "status").get("conditions") or ()
     messages = {each["type"]: each.get("message") for each in conditions if each.get("status") == "True"}
     is_single = (part_of(job, "spec").get("completions") or 1) == 1
     if "Complete" in messages or (is_single and part_of(pod, "status").get("phase") == "Succeeded"):
-        return "done", None if pod else "its pod was deleted before `status` had read its log"
+        return "done", None if pod else "its pod was deleted before its log could be read"
     if "Failed" in messages:
         return "failed", container.failure or messages["Failed"]
     if container.started_at and (container.finished_at is None or container.exit_code == 0):

@@ -14,6 +14,7 @@ from rlsched.common.kube.paths import collection_path
 
 from .cluster_jobs import ClusterJob, JobOptions, check_grid, job_for, read_template
 from .cluster_results import ClusterSweep, status_of
+from .collecting import collect, start_collector
 from .folder import open_folder
 from .specs import digest_of, read_grid
 from .status import Status
@@ -77,7 +78,10 @@ def submit(jobs: Sequence[ClusterJob], folder: Path, kubeconfig: Path | None, *,
                 submission.kubeconfig = str(kubeconfig.resolve())
             submission.add(jobs)
             submission.save(folder)
-            return _create(api, jobs, submission, folder, again)
+            try:
+                return _create(api, jobs, submission, folder, again)
+            finally:  # Some Jobs may have been made before an error.
+                start_collector(folder)
 
 
 def _try_out(api: KubeClient, manifest: Json, namespace: str) -> None:
@@ -124,6 +128,12 @@ def status_on_cluster(submission: Submission, folder: Path, kubeconfig: Path | N
     with _as_input_error():
         sweep = ClusterSweep(submission.connect(kubeconfig), submission, folder)
         return status_of(sweep.outcomes(submission.jobs), submission, folder)
+
+
+def wait_on_cluster(submission: Submission, folder: Path, kubeconfig: Path | None) -> None:
+    """Return once all of a submitted sweep's jobs have ended."""
+    if status_on_cluster(submission, folder, kubeconfig).running:
+        collect(folder, kubeconfig)
 
 
 def _stored_outcomes(submission: Submission, folder: Path) -> list[Outcome] | None:

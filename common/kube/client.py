@@ -117,7 +117,9 @@ class KubeClient:
                 return
             query["continue"] = token
 
-    def watch(self, path: str, selector: str, version: str, duration_s: int) -> Iterator[Json]:
+    def watch(
+        self, path: str, selector: str, version: str, duration_s: int, labels: str = ""
+    ) -> Iterator[Json]:
         """Yield the events after resource version `version`, until the server ends the watch.
 
         A connection that stays silent for longer than `duration_s` is taken to be dead.
@@ -125,6 +127,7 @@ class KubeClient:
         query = {
             "watch": "true",
             "fieldSelector": selector,
+            "labelSelector": labels,
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": duration_s,

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.managed import controllers, managed
+from tests.support.managed import controllers, dismiss_collectors, managed
 from tests.support.measured import OURS, TOPOLOGY, starved
 from tests.support.objects import container, in_gang, marked, node, node_load, pod, profiles, workload, write
-from tests.support.processes import BUSY, eventually, metric, rlsched
+from tests.support.processes import BUSY, eventually, metric, rlsched, tagged
 from tests.support.stand_in_node import StandInNode
 
 HAS_WEBHOOK = True
@@ -52,9 +52,10 @@ def set_up(control_plane, service):
 
 
 @pytest.fixture(autouse=True)
-def stack(cluster, service):
+def stack(cluster, service, tmp_path):
     with ExitStack() as stack:
         yield stack
+        dismiss_collectors(tmp_path)
         cluster.kubectl("delete", "jobs,poddisruptionbudgets", "--all")
     eventually(lambda: cluster.delete("Pod") or not cluster.get("Pod")["items"])
     service.wait_for(pods=0)
@@ -308,6 +309,28 @@ def test_a_submitted_grid_profiles_itself_and_ends_with_its_results(cluster, ser
     cluster.kubectl("delete", "jobs", "--all")
     assert status(tmp_path)["jobs"][:8] == done
     assert "default: 1 made, 8 done." in submit(cluster, tmp_path, 250, "--grid", "seed=1..8,13")
+
+
+def test_results_outlast_their_pods_although_nobody_asked_for_the_status(cluster, stack, tmp_path):
+    StandInNode(cluster, "k", stack)
+    submit(cluster, tmp_path, 5, "--grid", "seed=1,13")
+    assert tagged(tmp_path / "rlsched-run")
+    eventually(lambda: len(list(tmp_path.glob("*/finished/*.json"))) == 2, 60)
+    cluster.delete("Pod")  # as when an autoscaler removes their node
+    done, failed = status(tmp_path)["jobs"]
+    assert (done["state"], done["steps"], failed["exit_code"]) == ("done", 4, 1)
+    assert "AssertionError" in (tmp_path / failed["log"]).read_text()
+    assert rlsched("status", "--wait", cwd=tmp_path).returncode == 1
+    eventually(lambda: not tagged(tmp_path / "rlsched-run"))
+
+
+@pytest.mark.long
+def test_status_waits_for_the_end_when_no_collector_is_left(cluster, stack, tmp_path):
+    StandInNode(cluster, "l", stack)
+    submit(cluster, tmp_path, 150, "--grid", "seed=1")
+    dismiss_collectors(tmp_path)
+    done = rlsched("status", "--wait", "--json", cwd=tmp_path)
+    assert (done.returncode, json.loads(done.stdout)["jobs"][0]["steps"]) == (0, 149)
 
 
 @pytest.mark.long

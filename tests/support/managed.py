@@ -4,6 +4,8 @@ import base64
 from contextlib import contextmanager
 from pathlib import Path
 
+from rlsched.sweep.collecting import COLLECTOR_NAME
+
 from .chart import only, render
 from .objects import write
 from .processes import free_port, running, self_signed
@@ -41,3 +43,9 @@ def controllers(plane):
     return running(
         [program, *flags, "--controllers=job,disruption,garbagecollector"], plane.folder / "controllers.log"
     )
+
+
+def dismiss_collectors(folder):
+    """Have the processes end that `submit` has left behind for the sweeps in this folder."""
+    for path in folder.glob(f"*/{COLLECTOR_NAME}"):
+        path.unlink()

@@ -39,6 +39,14 @@ def test_a_detached_sweep_can_be_followed_and_stopped(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(("line", "exit_status"), [("sleep 4", 0), ("sleep 4; false", 1)])
+def test_a_script_can_wait_for_a_detached_sweep(line, exit_status, tmp_path):
+    assert rlsched("run", "-f", sweep(line, tmp_path=tmp_path), "--detach").returncode == 0
+    done = rlsched("status", "--wait", "--json")
+    assert (done.returncode, json.loads(done.stdout)["running"]) == (exit_status, False)
+
+
+@pytest.mark.long
 def test_bad_input_reaches_the_user_who_detaches():
     done = rlsched("run", "--detach", "--", "train", "{seed}")
     assert (done.returncode, "no --grid seed" in done.stderr) == (2, True)

@@ -22,6 +22,7 @@ from .slow_pods import has_reported_lately
 
 _GRACE_S = 2.0  # in which kube-scheduler may preempt for the pod by itself
 _RETRY_S = 15.0
+_MEASURING_S = 120.0  # A pod waits at most this long for the jobs in its way to be measured.
 _PROTECTED_S = 120.0  # A pod whose eviction was refused is left alone for this long.
 
 
@@ -84,7 +85,21 @@ class Preemptor:
 
         search = VictimSearch(pending, offers, cluster, self.new_predictor())
         preemption = search.run(lambda pod: self._may_evict(pod, cluster, now))
-        return PlannedPreemption(pending, preemption, offers) if preemption else None
+        if preemption is None:
+            return None
+        if now - first.queued_at < _MEASURING_S and self._rests_on_a_guess(preemption):
+            return None
+        return PlannedPreemption(pending, preemption, offers)
+
+    def _rests_on_a_guess(self, preemption: Preemption) -> bool:
+        """Return whether a job on the chosen nodes only counts as busy, and an agent is measuring it."""
+        with self.lock:
+            cluster = self.cache.cluster
+            return bool(preemption.victims) and any(
+                pod.fingerprint and cluster.counts_as_busy(pod) and not pod.terminating
+                for node in preemption.nodes & cluster.usage.keys()
+                for pod in cluster.pods_on(node).values()
+            )
 
     def _has_its_turn(self, queued: QueuedPod) -> bool:
         pod = queued.pod

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from tests.support.measured import OURS, Lab
+from tests.support.measured import OURS, Lab, seen_alone
 from tests.support.objects import gpu_node, gpu_pod, in_gang, node, pod, profile
 
 HIGH = OURS | {"priority": 100}
@@ -108,6 +108,22 @@ def test_nobody_is_preempted_while_the_nodes_agent_is_silent(age_s):
     lab.wait(20)
     lab.report("a", {"uid": "hog", "cpuCores": 2.0})
     assert preempt(lab, urgent) == ["hog"]
+
+
+@pytest.mark.parametrize(("cores", "victims"), [(0.05, None), (1.0, 1), (None, 1)])
+def test_jobs_that_only_count_as_busy_are_measured_before_any_is_preempted(cores, victims):
+    lab = Lab("a")
+    lab.manage()
+    lab.put(low("one", "a", None), low("two", "a", None))
+    lab.report("a")
+    urgent = pod("urgent", "busy", "100m", floor=0.7, **HIGH)
+    assert preempt(lab, urgent) is None
+    lab.wait(20 if cores else 120)  # Jobs that stay unknown are not waited for for ever.
+    lab.report("a", *(seen_alone(name, cores) for name in ("one", "two") if cores))
+    lab.store_profiles()
+    planned = lab.scheduler.preemptor.plan()
+    assert (planned and len(planned.preemption.victims)) == victims
+    assert bool(lab.place(urgent)) == (victims is None)
 
 
 def test_the_service_does_not_preempt_itself():

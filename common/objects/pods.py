@@ -125,6 +125,7 @@ def to_pod(pod: PodObject) -> Pod:
         may_preempt=spec.preemption_policy != "Never",
         instructs_autoscalers=not KEEP_NODE.keys().isdisjoint(metadata.annotations),
         created_at=seconds_of(created) if created else math.inf,
+        started_at=seconds_of(pod.status.start_time) if pod.status.start_time else math.inf,
         nominated_node=pod.status.nominated_node_name or None,
         is_workload=not is_daemon_or_static,
         will_end=will_end,

@@ -3,8 +3,8 @@
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +15,14 @@ from .correction import NO_CORRECTION, Correction
 from .profile_summary import ProfileSummary
 
 _PROFILE_COLUMNS = ProfileSummary._fields[: ProfileSummary._fields.index("gpu")]
-_JOB_COLUMNS = ("request_cores", "limit_cores", "environment_threads", "gpu_index", "exclusive_cpus")
+_JOB_COLUMNS = (
+    "request_cores",
+    "limit_cores",
+    "environment_threads",
+    "gpu_index",
+    "exclusive_cpus",
+    "lost_cpus",
+)
 _COLUMNS = (*_PROFILE_COLUMNS, *_JOB_COLUMNS, *Correction._fields)
 _ROW = struct.Struct(f"{len(_COLUMNS)}d")
 _FEWEST_CPUS = 1e-3
@@ -32,6 +39,8 @@ class ColocatedJob:
     gpu_index: int | None = None  # which of the node's GPUs it has a time slice of
     exclusive_cpus: int = 0  # how many the kubelet's static CPU manager keeps for it alone
     correction: Correction = NO_CORRECTION
+    # Shared CPUs that have become exclusive to others since it started. Its thread pool has not shrunk.
+    lost_cpus: int = 0
     # Its row of a Batch is packed once, because a job appears in many batches.
     row: bytes = field(init=False, repr=False, compare=False)
 
@@ -44,9 +53,14 @@ class ColocatedJob:
             self.environment_threads or 0,
             -1 if self.gpu_index is None or profile.gpu is None else self.gpu_index,
             self.exclusive_cpus,
+            self.lost_cpus,
             *self.correction,
         )
         object.__setattr__(self, "row", row)
+
+    def after_losing(self, cpus: int) -> Self:
+        """Return the running job as it is once others have taken so many more CPUs for themselves."""
+        return replace(self, lost_cpus=self.lost_cpus + cpus) if cpus else self
 
 
 class JobMix(NamedTuple):
@@ -55,8 +69,6 @@ class JobMix(NamedTuple):
     cpus: float
     jobs: tuple[ColocatedJob, ...]
     processor: Processor = UNKNOWN_PROCESSOR
-    # Shared CPUs that have become exclusive since the jobs started, whose thread pools have not shrunk.
-    lost_cpus: int = 0
 
 
 class Batch:
@@ -74,8 +86,8 @@ class Batch:
         self.starts: list[int] = [0, *sizes.cumsum().tolist()]  # each mix's first row, and then the end
         self.mix = np.arange(len(mixes)).repeat(sizes)  # the index of each row's mix
 
-        nodes = np.array([_node_row(mix) for mix in mixes], dtype=float).reshape(-1, 4)
-        cpus, lost_cpus, threads_per_core, cgroup_version = nodes.T.repeat(sizes, axis=1)
+        nodes = np.array([_node_row(mix) for mix in mixes], dtype=float).reshape(-1, 3)
+        cpus, threads_per_core, cgroup_version = nodes.T.repeat(sizes, axis=1)
         self.threads_per_core: Floats = threads_per_core  # 0 if that is unknown
         self.cgroup_version: Floats = cgroup_version
         self.cpus: Floats = cpus  # in the job's CPU set
@@ -83,7 +95,7 @@ class Batch:
         self.cpus_seen: Floats = cpus  # when it started
         self._cpu_set = self.mix
         if self["exclusive_cpus"].any():
-            self._set_exclusive_cpus_apart(lost_cpus)
+            self._set_exclusive_cpus_apart()
 
     def __getitem__(self, name: str) -> Floats:
         """Return the column for a numeric field of `ProfileSummary`, `ColocatedJob` or `Correction`."""
@@ -98,13 +110,13 @@ class Batch:
         """Return, for each row, the sum of `values` over its neighbours."""
         return np.maximum(0.0, self.total(values) - values)
 
-    def _set_exclusive_cpus_apart(self, lost_cpus: Floats) -> None:
+    def _set_exclusive_cpus_apart(self) -> None:
         own = self["exclusive_cpus"]
         is_exclusive = own > 0
         # The kubelet always leaves a CPU to the shared set.
         shared = np.maximum(np.minimum(1, self.cpus), self.cpus - self.total(own))
         self.cpus_alone = np.where(is_exclusive, own, self.cpus)
-        self.cpus_seen = np.where(is_exclusive, own, shared + lost_cpus)
+        self.cpus_seen = np.where(is_exclusive, own, shared + self["lost_cpus"])
         self.cpus = np.where(is_exclusive, own, shared)
         self._cpu_set = np.where(is_exclusive, len(self.starts) + np.arange(len(own)), self.mix)
 
@@ -112,4 +124,4 @@ class Batch:
 def _node_row(mix: JobMix) -> tuple[float, ...]:
     processor = mix.processor
     cpus = max(_FEWEST_CPUS, mix.cpus)
-    return cpus, mix.lost_cpus, processor.threads_per_core or 0, processor.cgroup_version
+    return cpus, processor.threads_per_core or 0, processor.cgroup_version

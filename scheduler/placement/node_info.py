@@ -49,6 +49,8 @@ class NodeInfo:
         self.node = node
         self.usage = usage
         infos = list(pods)
+        if node.processor.has_static_cpu_manager:
+            infos = _with_lost_cpus(infos)
         if usage and usage.other_cores:
             job, cache_key = job_and_cache_key(None, usage.other_cores)
             infos.append(PodInfo(None, None, job, cache_key))
@@ -133,6 +135,27 @@ class NodeInfo:
             has_usage=self.usage is not None,
             is_closed=is_closed,
         )
+
+
+def _with_lost_cpus(infos: Sequence[PodInfo]) -> list[PodInfo]:
+    """Tell each pod how many of the CPUs that it saw at its start have since become exclusive to others."""
+    newest_first = sorted(infos, key=_start_order, reverse=True)
+    updated = []
+    taken_cpus = 0
+    for info in newest_first:
+        if taken_cpus and not info.job.exclusive_cpus:
+            job = info.job.after_losing(taken_cpus)
+            updated.append(info._replace(job=job, cache_key=job.row + info.cache_key[len(job.row) :]))
+        else:
+            updated.append(info)
+        taken_cpus += info.job.exclusive_cpus
+    return updated
+
+
+def _start_order(info: PodInfo) -> tuple[float, float, bool]:
+    """Of two pods that start together, the one with exclusive CPUs is taken to have had them first."""
+    assert info.pod
+    return info.pod.started_at, info.pod.created_at, not info.job.exclusive_cpus
 
 
 def queued_per_core(cores: Value, runnable_threads: Value, cpus: Value) -> Value:

@@ -151,7 +151,9 @@ class NodePredictor:
 
 def _mix_with(incoming: PodInfo, jobs: Sequence[ColocatedJob], info: NodeInfo) -> JobMix:
     """Return the mix in which a new pod comes last. Its exclusive CPUs are lost to jobs that run already."""
-    return JobMix(info.node.cpus, (*jobs, incoming.job), info.node.processor, incoming.job.exclusive_cpus)
+    if taken_cpus := incoming.job.exclusive_cpus:
+        jobs = [job.after_losing(taken_cpus) for job in jobs]
+    return JobMix(info.node.cpus, (*jobs, incoming.job), info.node.processor)
 
 
 def _on_cpus(

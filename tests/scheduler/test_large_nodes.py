@@ -90,6 +90,17 @@ def test_a_pool_that_has_sized_itself_does_not_shrink_for_a_later_exclusive_pod(
     assert "neighbour's retention" in " ".join(refused.reasons)
 
 
+@pytest.mark.parametrize(("exclusive_started_at", "is_stalled"), [("09:00", False), ("11:00", True)])
+def test_a_pool_keeps_its_size_when_another_scheduler_has_taken_its_cpus(exclusive_started_at, is_stalled):
+    pool = job("pool", "pytorch", floor=0, on="a") | {"status": {"startTime": "2026-01-01T10:00:00Z"}}
+    exclusive = guaranteed("exclusive", "busy", 4, on="a")
+    exclusive["status"] = {"startTime": f"2026-01-01T{exclusive_started_at}:00Z"}
+    cluster = [node("a", 16, labels=STATIC), PYTORCH, *profiles(), pool, exclusive]
+    (placed,) = place(guaranteed("onlooker", "busy", 1, on="a"), cluster=cluster)
+    lost = placed.neighbours["default/pool"]
+    assert (lost < 0.1) == is_stalled, "a pool that has stalled already has nothing left to lose"
+
+
 @pytest.mark.parametrize(
     ("resources", "sidecar", "cpus"),
     [

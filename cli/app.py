@@ -31,7 +31,7 @@ from . import (
 from .terminal import print_notice
 
 app = typer.Typer(
-    help="Profile reinforcement-learning jobs, predict their speed together, and place them on Kubernetes.",
+    help="Get reinforcement-learning jobs done sooner, on this machine or on Kubernetes. Begin with `run`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -35,17 +35,24 @@ def calibrate(
     cpus: Annotated[int | None, Option(min=1, help="The node's size.", show_default="every CPU")] = None,
     rounds: Annotated[
         int | None,
-        Option(min=1, help="Shared slices for each group. More give less noise.", show_default="12"),
+        Option(
+            min=1,
+            help="How many times each group is measured. More rounds give less noise.",
+            show_default="12",
+        ),
     ] = None,
     steps_regex: StepsRegex = None,
     duration: Annotated[
-        float | None, Option(metavar="SECONDS", help="The length of each solo profile.", show_default="60")
+        float | None, Option(metavar="SECONDS", help="How long to measure each job alone.", show_default="60")
     ] = None,
     startup_timeout: StartupTimeout = None,
     seed: Annotated[int | None, Option(help="The seed for drawing the groups.", show_default="0")] = None,
     model: ModelFile = None,
 ) -> None:
-    """Measure this machine within ten minutes, to correct predictions for it. With -f, build a corpus."""
+    """Measure this machine for up to ten minutes, to correct predictions for it.
+
+    With -f, measure groups of your own jobs instead, to train a model on.
+    """
     if not files:
         for_corpus = (groups, cpus, rounds, steps_regex, duration, startup_timeout, seed)
         if any(value is not None for value in for_corpus):

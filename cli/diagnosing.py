@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 def doctor(
     command: JobCommand = None,
     steps_regex: StepsRegex = None,
-    duration: Annotated[float, Option(metavar="SECONDS", help="Counted from the first step count.")] = 30,
+    duration: Annotated[
+        float, Option(metavar="SECONDS", help="How long to watch the job, from its first report of steps.")
+    ] = 30,
     startup_timeout: StartupTimeout = None,
     against: Annotated[
         Path | None, Option(metavar="FILE", help="An earlier profile of this job, to compare it with.")
@@ -87,7 +89,7 @@ def tune(
     startup_timeout: StartupTimeout = None,
     as_json: AsJson = False,
 ) -> None:
-    """Try thread counts and wait policies, and print a patch for the pod. Nothing is changed."""
+    """Find a job's best thread settings and requests, and print them as a patch for its pod."""
     from rlsched.common.files.disk import check_writable, write_atomically
     from rlsched.common.files.yaml_dialect import to_yaml
     from rlsched.common.objects.schemas import Container

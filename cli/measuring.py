@@ -19,18 +19,24 @@ if TYPE_CHECKING:
 def profile(
     command: JobCommand = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Where to write the JobProfile.")
+        Path | None, Option("--output", "-o", metavar="FILE", help="The file to write the profile to.")
     ] = None,
     name: ProfileName = None,
     steps_regex: StepsRegex = None,
-    duration: Annotated[float, Option(metavar="SECONDS", help="Counted from the first step count.")] = 60,
+    duration: Annotated[
+        float, Option(metavar="SECONDS", help="How long to watch the job, from its first report of steps.")
+    ] = 60,
     startup_timeout: StartupTimeout = None,
     no_restart: Annotated[
-        bool, Option("--no-restart", help="Never start it again to test its thread pool or share its GPU.")
+        bool,
+        Option(
+            "--no-restart",
+            help="Start the job only once, and skip the tests of its threads and of sharing its GPU.",
+        ),
     ] = False,
     role: Annotated[
         Literal["learner", "actor"] | None,
-        Option(help="learner or actor: its part in a distributed job, whose traffic is measured."),
+        Option(help="Its role in a distributed job, learner or actor. Its network traffic is then measured."),
     ] = None,
     pid: Pid = None,
     log: LogFile = None,

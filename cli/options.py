@@ -13,16 +13,18 @@ from rlsched.common.files.disk import check_writable
 if TYPE_CHECKING:
     from rlsched.predictor import Model
 
-AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 ModelFile = Annotated[Path | None, Option("--model", metavar="FILE", help="A model that `train` wrote.")]
 ClusterFiles = Annotated[
     list[Path] | None,
     Option("--cluster", metavar="FILE", help="What `kubectl get nodes,pods,jobprofiles -A -o yaml` prints."),
 ]
 Kubeconfig = Annotated[
-    Path | None, Option("--kubeconfig", metavar="FILE", help="A live cluster's kubeconfig.")
+    Path | None, Option("--kubeconfig", metavar="FILE", help="The kubeconfig of the cluster to use.")
 ]
-ReportFile = Annotated[Path | None, Option("--report", metavar="FILE", help="Write one HTML page.")]
+ReportFile = Annotated[
+    Path | None, Option("--report", metavar="FILE", help="Write a report to this HTML file.")
+]
 SettingsFile = Annotated[
     Path | None, Option("--settings", metavar="FILE", help="Scheduler settings, such as leastGain.")
 ]
@@ -41,13 +43,16 @@ Grid = Annotated[
 ]
 StepsRegex = Annotated[
     str | None,
-    Option(metavar="RE", help="Its first group is the running step count. Known frameworks need none."),
+    Option(
+        metavar="RE",
+        help="A regex whose first group is the job's total of steps. Known frameworks need none.",
+    ),
 ]
 StartupTimeout = Annotated[
     float | None,
     Option(
         metavar="SECONDS",
-        help="How long to wait for the first step count, or for any later one.",
+        help="How long to wait for each report of steps, including the first.",
         show_default="twice the duration, and at least 40",
     ),
 ]
@@ -59,7 +64,12 @@ Pid = Annotated[
 ]
 LogFile = Annotated[
     Path | None,
-    Option("--log", metavar="FILE", help="The log with its steps.", show_default="a log that it has open"),
+    Option(
+        "--log",
+        metavar="FILE",
+        help="With --pid, the file where the job prints its steps.",
+        show_default="a log that it has open",
+    ),
 ]
 
 

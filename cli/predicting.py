@@ -41,7 +41,7 @@ def predict(
     model: ModelFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Predict these jobs' speeds on one node, with equal requests."""
+    """Predict how fast these jobs would run together on one node, with equal CPU requests."""
     from rlsched.predictor.model import ModelPredictor
     from rlsched.predictor.report import NamedProfile, memory_needed_bytes, predict_jobs
     from rlsched.profiler import read_profiles
@@ -93,14 +93,14 @@ def train(
         ),
     ] = None,
     adopt: Annotated[
-        bool, Option("--adopt", help="Have the cluster use the model, if it is better on left-out jobs.")
+        bool, Option("--adopt", help="Have the cluster use the new model, if it predicts unseen jobs better.")
     ] = False,
     model: Annotated[
         Path | None, Option(metavar="FILE", help="The model to beat, if `serve` was given one.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fit a model to measured groups, and to a cluster's observations."""
+    """Train a model on what `calibrate -f` has measured, and on what a cluster's agents have seen."""
     from rlsched import predictor
     from rlsched.predictor.measured.corpus_file import is_corpus
 
@@ -148,7 +148,7 @@ def evaluate(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Report errors in retention, with each job left out of training in turn."""
+    """Report how wrong the model's predictions are, on jobs that it was not trained on."""
     from rlsched import predictor
 
     corpora = corpora or []

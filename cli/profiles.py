@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 _MAX_PRINTED_IN_FULL = 3  # more profiles than this get one row each
 _THREAD_POLICIES = {True: "follow the host's cores", False: "fixed", None: "taken as fixed"}
 
-ProfileFile = Annotated[Path, Option("--output", "-o", metavar="FILE", help="Where to write the JobProfile.")]
+ProfileFile = Annotated[
+    Path, Option("--output", "-o", metavar="FILE", help="The file to write the profile to.")
+]
 ProfileName = Annotated[str | None, Option(help="The profile's name.", show_default="from the file's")]
 
 

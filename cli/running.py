@@ -44,21 +44,24 @@ def run(
     files: Annotated[
         list[Path] | None,
         Option(
-            "--filename", "-f", metavar="FILE", help="Pods, Jobs and JobProfiles, or a command to a line."
+            "--filename",
+            "-f",
+            metavar="FILE",
+            help="A file with one command on each line, or with Pods, Jobs and JobProfiles.",
         ),
     ] = None,
     tune: Annotated[
         bool,
-        Option("--tune/--no-tune", help="Give each job its share of the cores, unless you set its threads."),
+        Option("--tune/--no-tune", help="Set each job's number of threads, unless you have set it yourself."),
     ] = True,
     folder: SweepFolder = DEFAULT_FOLDER,
-    detach: Annotated[bool, Option("--detach", help="Return once it has begun, and let it go on.")] = False,
+    detach: Annotated[bool, Option("--detach", help="Run the sweep in the background.")] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Say how many would run at once, and for how long, and run nothing.")
     ] = False,
-    again: Annotated[bool, Option("--again", help="Run and profile finished jobs too.")] = False,
+    again: Annotated[bool, Option("--again", help="Run all jobs afresh, even those that are done.")] = False,
     retries: Annotated[
-        int, Option(metavar="N", min=0, help="Run a job that fails up to so many more times.")
+        int, Option(metavar="N", min=0, help="How many more times to try a job that fails.")
     ] = 0,
     memory: Annotated[
         str | None,
@@ -72,7 +75,7 @@ def run(
     report: ReportFile = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a sweep on this machine, with as many jobs at once as suit each other.
+    """Run a sweep on this machine, with as many jobs at once as really fit.
 
     If a sweep is running in the folder, the jobs are added to it.
     """

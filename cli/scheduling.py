@@ -49,7 +49,9 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="The port to listen on.")] = 8000,
     extender_port: Annotated[
         int | None,
-        Option(min=0, max=65535, metavar="N", help="Serve the extender's verbs here alone, on loopback."),
+        Option(
+            min=0, max=65535, metavar="N", help="Serve kube-scheduler's calls only on this port, on loopback."
+        ),
     ] = None,
     token_file: Annotated[
         Path | None, Option(metavar="FILE", help="Holds the bearer token that REST asks for.")

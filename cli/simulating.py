@@ -17,7 +17,10 @@ _MAX_NAMED_JOBS = 5  # in the warning about those that never fit
 def simulate(
     trace: Annotated[Path, Option(metavar="FILE", help="A CSV file with a row for each job.")],
     clusters: Annotated[
-        list[Path], Option("--cluster", metavar="FILE", help="Nodes, JobProfiles, and pods that stay.")
+        list[Path],
+        Option(
+            "--cluster", metavar="FILE", help="The nodes, the JobProfiles, and any pods that run throughout."
+        ),
     ],
     corpora: Annotated[
         list[Path] | None,

@@ -89,7 +89,7 @@ class Threads(ClosedSchema):
         None, description="What a pool that follows the host has a thread for. If absent, each core."
     )
     ignore_variables: bool | None = Field(
-        None, description="Whether such a pool ignores OMP_NUM_THREADS, and follows only its CPU affinity."
+        None, description="Whether such a pool ignores OMP_NUM_THREADS, and follows only the number of CPUs."
     )
     environment: dict[str, str] = Field(
         default_factory=dict, description="The variables that govern threads, as they were set."

@@ -127,8 +127,8 @@ def _pool_count(threads: Threads) -> int:
 def _may_spin(spec: ProfileSpec, efficiency: float) -> bool:
     """Return whether the job's pool is of a kind that busy-waits. Without evidence, it is taken to be."""
     pool = spec.threads.largest_pool
-    if spec.threads.ignore_variables:  # JAX and TensorFlow, whose threads sleep
-        return False
+    if spec.threads.ignore_variables:  # The threads of JAX and TensorFlow sleep, so here it takes evidence.
+        return pool <= spec.machine.cpus and efficiency < SPINS_BELOW
     if pool == 1:
         return True
     if pool <= spec.machine.cpus:

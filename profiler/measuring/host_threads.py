@@ -3,10 +3,15 @@
 Two threads on a two-core machine may be a setting, or may become 64 on a large node. Nothing in the running
 process tells which, so the job is started again, and its busy threads are counted. PyTorch and NumPy's BLAS
 obey variables such as OMP_NUM_THREADS. JAX and TensorFlow ignore those, and count the CPUs in their affinity.
+Some scripts ask `os.cpu_count()`, which heeds neither.
 """
 
-from collections.abc import Callable, Sequence
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from rlsched.common.api.job_profile import threads_set_by
 from rlsched.common.errors import InputError, JobError
@@ -55,11 +60,22 @@ def find_pool_rule(command: Command, recording: Recording, on_wait: Callable[[],
         # The variables come first, since on Arm PyTorch counts the machine's cores whatever its affinity.
         if not sets_variables and not reaches(pool, thread_count_variables(1)):
             return _obeying_variables(recording)
-        if reaches(pool, {}, usable_cpus()[-1:]):
-            return FIXED_POOL
+        # A script may take one from the count or halve it, so it is told of two CPUs where that is fewer.
+        with _python_counting(min(2, pool - 1), command) as variables:
+            if reaches(pool, variables, usable_cpus()[-1:]):
+                return FIXED_POOL
         return PoolRule(follows_host=True, one_for_each="hardware-thread", ignores_variables=True)
     except (InputError, JobError, JobFinished):
         return UNKNOWN_POOL
+
+
+@contextmanager
+def _python_counting(cpus: int, command: Command) -> Iterator[dict[str, str]]:
+    """Yield the variables under which `os.cpu_count()` returns this number in the command's processes."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "sitecustomize.py").write_text(f"import os\nos.cpu_count = lambda: {cpus}\n")
+        own_path = command.environment.get("PYTHONPATH")
+        yield {"PYTHONPATH": os.pathsep.join([folder, own_path]) if own_path else folder}
 
 
 def _obeying_variables(recording: Recording) -> PoolRule:

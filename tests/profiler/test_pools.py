@@ -70,6 +70,14 @@ def test_a_pool_that_ignores_its_affinity_as_on_arm_is_seen_to_follow_the_host()
     ).spec.threads.follow_host
 
 
+@pytest.mark.parametrize(("count", "follows"), [("os.cpu_count()", True), ("2", False)])
+def test_a_pool_that_a_script_sizes_by_the_machine_follows_the_host(count, follows):
+    script = f"import os, runpy, sys, torch\ntorch.set_num_threads({count})\n"
+    script += f"sys.argv[1:] = ['torch']\nrunpy.run_path({str(JOB)!r})"
+    taken = profile([sys.executable, "-c", script], name="job", steps_regex=STEPS, duration_s=5)
+    assert taken.spec.threads.follow_host is follows
+
+
 @pytest.mark.parametrize("framework", ["jax", "tensorflow"])
 def test_row_44_a_tuned_job_that_ignores_variables_keeps_to_its_share_of_the_cores(framework, tmp_path):
     cpus = len(os.sched_getaffinity(0))

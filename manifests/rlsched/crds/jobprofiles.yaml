@@ -139,7 +139,7 @@ spec:
                     type: string
                   ignoreVariables:
                     description: Whether such a pool ignores OMP_NUM_THREADS, and
-                      follows only its CPU affinity.
+                      follows only the number of CPUs.
                     type: boolean
                   environment:
                     additionalProperties:

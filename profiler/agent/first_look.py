@@ -20,7 +20,6 @@ from .usage import NodeUse, UsageReader
 
 LOOK_INTERVAL_S = 2.0
 _REMEMBERED_JOBS = 1000
-_AS_BRIEF = {"is_brief": True, "is_quiet": False, "projected_memory_bytes": None}
 
 
 class Sighting(NamedTuple):
@@ -61,7 +60,7 @@ class FirstLook:
             alone = meter.alone()
             # A job that is silent may be loading its data, and a bar may be that of a download.
             if alone and alone.steps_per_s and not alone.is_from_bar:
-                found[uid] = alone.model_copy(update=_AS_BRIEF)
+                found[uid] = _as_brief(alone)
                 self._reported[pods[uid].pod.profile] = True
         return Sighting(use, found) if found else None
 
@@ -69,3 +68,20 @@ class FirstLook:
         if not local.pod.fingerprint or local.running_since_s is None:
             return False
         return now_s - local.running_since_s < STARTUP_S and local.pod.profile not in self._reported
+
+
+def _as_brief(alone: PodAlone) -> PodAlone:
+    """Keep only what a few seconds can show.
+
+    A job that queued is taken to want one whole core, but no further one. Otherwise a learner with two light
+    workers would count as two cores, and have a small node to itself.
+    """
+    wanted_cores = min(alone.wanted_cores, max(1.0, alone.used_cores))
+    return alone.model_copy(
+        update={
+            "is_brief": True,
+            "is_quiet": False,
+            "wanted_cores": wanted_cores,
+            "projected_memory_bytes": None,
+        }
+    )

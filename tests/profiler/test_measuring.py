@@ -121,9 +121,10 @@ def test_a_restarted_container_is_measured_anew():
 
 
 class NewJob:
-    """It is looked at every two seconds, on an otherwise idle node."""
+    """It is looked at every two seconds, on a node that is otherwise idle, or else full."""
 
-    def __init__(self, folder, regex=r"steps=(\d+)"):
+    def __init__(self, folder, regex=r"steps=(\d+)", *, is_full=False):
+        self._is_full = is_full
         self._first_look = FirstLook(self, folder, Topology(cpu_model="x", threads=2, cores=2))
         self._folder = folder
         self._regex = regex
@@ -141,7 +142,9 @@ class NewJob:
     def read(self):
         self.readings += 1
         use = PodUse(CgroupUse(0.0, None, None, None, None, {}, 2**20), self._cores)
-        return NodeUse(self._now_s, 0.0, self._cores, {}, dict.fromkeys(self._pods, use))
+        return NodeUse(
+            self._now_s, 0.0, 2.0 if self._is_full else self._cores, {}, dict.fromkeys(self._pods, use)
+        )
 
     def look(self, cores, line=None):
         self._now_s += 2
@@ -160,6 +163,13 @@ def test_a_new_job_is_estimated_at_its_third_report_and_its_other_seeds_cost_no_
     assert (alone.is_brief, alone.is_quiet, alone.wanted_cores, alone.steps_per_s) == (True, False, 0.2, 50)
     job.start("b")
     assert (job.look(1.0), job.readings) == (None, 4)
+
+
+@pytest.mark.parametrize(("used", "wanted"), [(0.6, 1.0), (1.2, 1.2)])
+def test_a_new_job_on_a_full_node_is_given_one_whole_core_but_no_second(tmp_path, used, wanted):
+    job = NewJob(tmp_path, is_full=True)
+    seen = [job.look(used, f"steps={steps}") for steps in (0, 100, 200, 300)]
+    assert next(filter(None, seen))["a"].wanted_cores == wanted
 
 
 def test_a_job_that_plays_and_learns_by_turns_is_measured_over_a_whole_turn(tmp_path):

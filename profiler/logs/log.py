@@ -95,7 +95,9 @@ class Log(ABC):
             if rank in self._rewards and _NOT_FINITE.fullmatch(str(value)[:20]):
                 self._rewards[rank].add(math.nan, replaces_earlier)
         elif rank in self._rewards or rank == OF_FRAMEWORK or len(self._rewards) < _MAX_REWARD_NAMES:
-            self._rewards.setdefault(rank, RewardSeries(rank)).add(reward, replaces_earlier)
+            if rank not in self._rewards:
+                self._rewards[rank] = RewardSeries(rank, self.rewards)
+            self._rewards[rank].add(reward, replaces_earlier)
 
 
 def as_number(value: object) -> float | None:

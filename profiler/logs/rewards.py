@@ -18,6 +18,7 @@ _REWARD_WORD = re.compile(
 )
 _QUALIFIER = re.compile(
     r"mean|avg|average|total|sum|stat|last|per|ep|episodes?|episodic|train(?:ing)?|eval(?:uation)?|test|\d+"
+    r"|eps|over|the"
 )
 # One of these anywhere makes it an extreme, a part of the reward, or a setting.
 _OTHER_FIGURE = re.compile(
@@ -31,8 +32,11 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 _NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d{1,20})(?:\.\d{0,25})?(?:e[-+]?\d{1,3})?(?![\d/%:])|nan\b|inf\b)"
 _WRAPPER = r"(?:np\.float\d\d\(|tensor\(|Array\(|['\"\[])?"
+_SPAN = r"(?: \([\w ]{1,30}\)| over [\w ]{1,30})?"  # as in `reward over the last 20 episodes`
+# With only a space before the number, a bare `return` is a line of a traceback.
+_SPACED = r"(?:reward|score|(?:(?<=[_/])|(?<=eval )|(?<=mean )|(?<=avg )|(?<=episode ))return) "
 _PRINTED = re.compile(
-    rf"(?:(?:rew|return|score)[\w/]{{0,30}}(?: \(mean\))?['\"]? {{0,20}}[:=|] {{0,20}}|(?:reward|score) )"
+    rf"(?:(?:re[wt]|score)[\w/]{{0,30}}{_SPAN}['\"]? {{0,20}}[:=|] {{0,20}}|{_SPACED})"
     rf"{_WRAPPER}({_NUMBER})",
     re.IGNORECASE,
 )
@@ -61,6 +65,8 @@ OF_FRAMEWORK = RewardRank(is_guessed=False)
 def reward_rank(name: str) -> RewardRank | None:
     """Return the rank of a name such as `eval/mean_reward`, or None if it names something else."""
     words = [word.lower() for word in _WORD.findall(name)]
+    if len(words) > 1 and all(word == "ret" or _QUALIFIER.fullmatch(word) for word in words):
+        words = ["return" if word == "ret" else word for word in words]  # Alone, `ret` is an exit code.
     subject = next((word for word in reversed(words) if not _QUALIFIER.fullmatch(word)), "")
     if not _REWARD_WORD.fullmatch(subject) or any(map(_OTHER_FIGURE.fullmatch, words)):
         return None
@@ -94,10 +100,13 @@ class CurvePoint(NamedTuple):
 class RewardSeries:
     """A RewardSeries holds the latest rewards under one name, and their curve in bounded memory."""
 
-    def __init__(self, rank: RewardRank) -> None:
+    def __init__(self, rank: RewardRank, leader: "RewardSeries | None" = None) -> None:
+        """`leader` is the series that counts so far. An evaluation after it is a result, and no setting."""
         self._rank = rank
+        is_after_training = leader is not None and leader._count > 1 and not rank.is_of_training
+        self._training = leader if is_after_training else None
         self._recent: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._count = 0
+        self._count: int = 0
         self._nans = 0  # since the last number
         self._most_nans = 0  # between two numbers
         self._marked_count = 0
@@ -125,7 +134,8 @@ class RewardSeries:
 
     @property
     def curve(self) -> list[CurvePoint]:
-        return list(self._curve)
+        """Its points, or for one final evaluation those of the training before it."""
+        return self._training.curve if self._training and self._count < 2 else list(self._curve)
 
     @property
     def name(self) -> str | None:
@@ -139,7 +149,7 @@ class RewardSeries:
     @property
     def preference(self) -> tuple[bool, bool, RewardRank]:
         """Of several series, the one with the lowest is used. A figure that came once may be a setting."""
-        return self._rank.is_guessed, self._count < 2, self._rank
+        return self._rank.is_guessed, self._count < 2 and self._training is None, self._rank
 
     def add(self, reward: float, replaces_earlier: bool) -> None:
         """Take in a reward. A framework's mean replaces the earlier ones, and any other joins them."""

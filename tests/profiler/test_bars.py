@@ -152,6 +152,14 @@ def test_a_log_file_takes_over_only_from_a_bar_that_ended_long_ago(monkeypatch):
             None,
         ),
         ("reward: nan\n", None),
+        ("step 1 mean_reward 2\nstep 2 eval_return 10\n" * 2, 10),
+        ("mean_reward=1\nmean_reward=2\nFINAL eval score: 9\n", 9),
+        ("eval_score: 9\nmean_reward=1\nmean_reward=2\n", 2),
+        ("avg_ret=-13.9\n", -13.9),
+        ("ret=0 retry=3 secret=4 interpret: 5\n", None),
+        ("avg reward (last 20 eps): -13.9\n", -13.9),
+        ("mean reward over the last 20 episodes: -13.9\n", -13.9),
+        ("reward (max): 5\nreward over budget: 2\n", None),
         ("Episode: 1 Reward: 500 Avg Reward: 1,036.5\n", 1036.5),
         ("cost_return: 4 ep_return: 120\n", 120),
         ("score 9.0 average score 7.0\n", 7),
@@ -162,6 +170,11 @@ def test_a_log_file_takes_over_only_from_a_bar_that_ended_long_ago(monkeypatch):
 )
 def test_a_printed_reward_is_told_from_settings_and_other_figures(text, reward):
     assert counter_after(text).output.reward == reward
+
+
+def test_one_final_evaluation_keeps_the_curve_of_the_training():
+    rewards = counter_after("reward=1\n", "reward=2\n", "eval_reward=9\n").output.rewards
+    assert (rewards.reward, [point.reward for point in rewards.curve]) == (9, [1, 2])
 
 
 def test_of_several_names_an_evaluations_mean_comes_first_and_parts_of_a_reward_never():

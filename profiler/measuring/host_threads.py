@@ -27,6 +27,16 @@ from .thread_variables import thread_count_variables
 
 _PLAN = SamplingPlan(warm_up_s=0.0, counters=Interval(1.0))
 _COUNTS_CORES = frozenset({"torch", "mkl"})
+_IGNORING_VARIABLES = PoolRule(follows_host=True, one_for_each="hardware-thread", ignores_variables=True)
+# Python imports this at its start. psutil asks `sysconf`. Any module of the same name is then imported too.
+_SITECUSTOMIZE = """
+import os, sys
+os.cpu_count = lambda: {cpus}
+os.sysconf = lambda name, real=os.sysconf: {cpus} if name == "SC_NPROCESSORS_ONLN" else real(name)
+sys.path.remove(os.path.dirname(__file__))
+del sys.modules["sitecustomize"]
+import sitecustomize
+"""
 
 
 def pool_rule_as_seen(recording: Recording) -> PoolRule:
@@ -38,7 +48,7 @@ def pool_rule_as_seen(recording: Recording) -> PoolRule:
 
 
 def find_pool_rule(command: Command, recording: Recording, on_wait: Callable[[], None]) -> PoolRule:
-    """Start the recorded job up to twice more, and return the rule by which it sizes its largest pool."""
+    """Start the recorded job up to three more times, and return how it sizes its largest pool."""
     rule = pool_rule_as_seen(recording)
     if rule != UNKNOWN_POOL:
         return rule
@@ -60,12 +70,14 @@ def find_pool_rule(command: Command, recording: Recording, on_wait: Callable[[],
         # The variables come first, since on Arm PyTorch counts the machine's cores whatever its affinity.
         if not sets_variables and not reaches(pool, thread_count_variables(1)):
             return _obeying_variables(recording)
-        # A script may take one from the count or halve it, so it is told of two CPUs where that is fewer.
-        with _python_counting(min(2, pool - 1), command) as variables:
-            if reaches(pool, variables, usable_cpus()[-1:]):
-                return FIXED_POOL
-        return PoolRule(follows_host=True, one_for_each="hardware-thread", ignores_variables=True)
-    except (InputError, JobError, JobFinished):
+        if not reaches(pool, {}, usable_cpus()[-1:]):
+            return _IGNORING_VARIABLES
+        if "python" not in recording.sampler.software:
+            return FIXED_POOL
+        # With two more CPUs, a pool grows even if the script halves their number.
+        with _python_counting((os.cpu_count() or 1) + 2, command) as variables:
+            return _IGNORING_VARIABLES if reaches(pool + 1, variables) else FIXED_POOL
+    except (InputError, JobError, JobFinished, OSError):
         return UNKNOWN_POOL
 
 
@@ -73,7 +85,7 @@ def find_pool_rule(command: Command, recording: Recording, on_wait: Callable[[],
 def _python_counting(cpus: int, command: Command) -> Iterator[dict[str, str]]:
     """Yield the variables under which `os.cpu_count()` returns this number in the command's processes."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "sitecustomize.py").write_text(f"import os\nos.cpu_count = lambda: {cpus}\n")
+        Path(folder, "sitecustomize.py").write_text(_SITECUSTOMIZE.format(cpus=cpus))
         own_path = command.environment.get("PYTHONPATH")
         yield {"PYTHONPATH": os.pathsep.join([folder, own_path]) if own_path else folder}
 

@@ -15,7 +15,8 @@ def pod_notes(pod: Pod, cluster: Cluster) -> Iterator[str]:
     """Yield the notes on a pod that hold on any node."""
     if profile := cluster.profile_of(pod):
         yield from _thread_notes(pod, profile)
-        if profile.follows_host and profile.may_spin and not threads_set_by(pod.thread_environment):
+        can_be_set = profile.follows_environment and not threads_set_by(pod.thread_environment)
+        if profile.follows_host and profile.may_spin and can_be_set:
             yield "the pod starts a spinning thread for each core, and shares badly: set OMP_NUM_THREADS"
     else:
         yield cluster.why_no_profile(pod) or "the pod has no profile, so it is taken to use its requests"

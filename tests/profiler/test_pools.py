@@ -70,7 +70,7 @@ def test_a_pool_that_ignores_its_affinity_as_on_arm_is_seen_to_follow_the_host()
     ).spec.threads.follow_host
 
 
-@pytest.mark.parametrize(("count", "follows"), [("os.cpu_count()", True), ("2", False)])
+@pytest.mark.parametrize(("count", "follows"), [("os.cpu_count()", True), ("min(2, os.cpu_count())", False)])
 def test_a_pool_that_a_script_sizes_by_the_machine_follows_the_host(count, follows):
     script = f"import os, runpy, sys, torch\ntorch.set_num_threads({count})\n"
     script += f"sys.argv[1:] = ['torch']\nrunpy.run_path({str(JOB)!r})"

@@ -154,15 +154,17 @@ def noisy_neighbour(exam: Examination) -> Finding | None:
         if exam.neighbour_cores < max(_BUSY_NEIGHBOUR_CORES, 0.5 * missing_cores):
             return None
         evidence += f" Other work took {exam.neighbour_cores:.2f} cores of its {_count(exam.cpus, 'CPU')}."
-    remedy = (
-        "Run it on a quieter node, or raise its CPU request. With a profile, rlsched keeps such pods apart."
-    )
+    remedy = "Run it on a quieter machine. On a cluster, raise its CPU request, or let rlsched place it."
     return Finding("noisy-neighbour", evidence, remedy, gain)
 
 
 def _gain_without_queueing(exam: Examination) -> float | None:
     wanted_cores = min(exam.cpus, exam.cores + exam.queued_cores)
-    return wanted_cores / exam.cores if wanted_cores > exam.cores > 0.02 else None
+    if not wanted_cores > exam.cores > 0.02:
+        return None
+    # A job that mostly sleeps saves no more than the time for which it queued.
+    most_gain = 1 / (1 - exam.queued_cores) if exam.queued_cores < 1 else math.inf
+    return min(wanted_cores / exam.cores, most_gain)
 
 
 def waiting(exam: Examination) -> Finding | None:
@@ -183,7 +185,8 @@ def waiting(exam: Examination) -> Finding | None:
     request_millicores = 50 * math.floor(20 * exam.cores + 1)  # the next multiple of 50 above its use
     remedy = (
         "Speed up what it waits for, such as a simulator or a display, or step several environments at once."
-        f" More CPU will not help: request {request_millicores}m, and it packs well beside others."
+        f" More CPU will not help, and several such jobs can share a core."
+        f" On a cluster, request {request_millicores}m."
     )
     return Finding("waiting", evidence, remedy)
 

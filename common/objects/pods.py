@@ -125,7 +125,7 @@ def to_pod(pod: PodObject) -> Pod:
         may_preempt=spec.preemption_policy != "Never",
         instructs_autoscalers=not KEEP_NODE.keys().isdisjoint(metadata.annotations),
         created_at=seconds_of(created) if created else math.inf,
-        started_at=seconds_of(pod.status.start_time) if pod.status.start_time else math.inf,
+        started_at=_started_at(pod),
         nominated_node=pod.status.nominated_node_name or None,
         is_workload=not is_daemon_or_static,
         will_end=will_end,
@@ -149,6 +149,13 @@ def _own_annotations(metadata: Metadata, requests: Resources) -> Mapping[str, st
     if GPU_MEMORY in metadata.annotations and any(map(is_gpu, requests)):
         return {GPU_MEMORY: metadata.annotations[GPU_MEMORY]}
     return {}
+
+
+def _started_at(pod: PodObject) -> float:
+    running = (status.state.running for status in pod.status.container_statuses)
+    return min(
+        (seconds_of(each.started_at) for each in running if each and each.started_at), default=math.inf
+    )
 
 
 def _will_end(pod: PodObject) -> bool:

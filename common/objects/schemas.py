@@ -263,7 +263,6 @@ class PodStatus(Schema):
     """This parses a Kubernetes PodStatus."""
 
     phase: str = ""
-    start_time: datetime | None = None
     nominated_node_name: str = ""
     conditions: tuple[PodCondition, ...] = ()
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()

@@ -207,7 +207,7 @@ class Pod:
     may_preempt: bool = True  # false under `preemptionPolicy: Never`
     instructs_autoscalers: bool = False  # It says itself whether its node may be removed under it.
     created_at: float = math.inf  # in seconds since 1970; a pod that does not exist yet is the newest
-    started_at: float = math.inf  # when its kubelet took it on, if that has happened
+    started_at: float = math.inf  # when the first of its running containers started
     nominated_node: str | None = None  # where kube-scheduler expects to put it, as after preempting for it
     is_workload: bool = True  # false for DaemonSet and static pods
     will_end: bool = True  # false for a service or a notebook, whose containers are always restarted

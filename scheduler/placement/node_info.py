@@ -152,10 +152,10 @@ def _with_lost_cpus(infos: Sequence[PodInfo]) -> list[PodInfo]:
     return updated
 
 
-def _start_order(info: PodInfo) -> tuple[float, float, bool]:
+def _start_order(info: PodInfo) -> tuple[float, bool]:
     """Of two pods that start together, the one with exclusive CPUs is taken to have had them first."""
     assert info.pod
-    return info.pod.started_at, info.pod.created_at, not info.job.exclusive_cpus
+    return info.pod.started_at, not info.job.exclusive_cpus
 
 
 def queued_per_core(cores: Value, runnable_threads: Value, cpus: Value) -> Value:

@@ -90,11 +90,14 @@ def test_a_pool_that_has_sized_itself_does_not_shrink_for_a_later_exclusive_pod(
     assert "neighbour's retention" in " ".join(refused.reasons)
 
 
-@pytest.mark.parametrize(("exclusive_started_at", "is_stalled"), [("09:00", False), ("11:00", True)])
+@pytest.mark.parametrize(("exclusive_started_at", "is_stalled"), [("09", False), ("10", False), ("11", True)])
 def test_a_pool_keeps_its_size_when_another_scheduler_has_taken_its_cpus(exclusive_started_at, is_stalled):
-    pool = job("pool", "pytorch", floor=0, on="a") | {"status": {"startTime": "2026-01-01T10:00:00Z"}}
-    exclusive = guaranteed("exclusive", "busy", 4, on="a")
-    exclusive["status"] = {"startTime": f"2026-01-01T{exclusive_started_at}:00Z"}
+    def since(hour):
+        running = {"running": {"startedAt": f"2026-01-01T{hour}:00:00Z"}}
+        return {"status": {"containerStatuses": [{"name": "main", "state": running}]}}
+
+    pool = job("pool", "pytorch", floor=0, on="a") | since("10")
+    exclusive = guaranteed("exclusive", "busy", 4, on="a") | since(exclusive_started_at)
     cluster = [node("a", 16, labels=STATIC), PYTORCH, *profiles(), pool, exclusive]
     (placed,) = place(guaranteed("onlooker", "busy", 1, on="a"), cluster=cluster)
     lost = placed.neighbours["default/pool"]

@@ -52,12 +52,15 @@ class Preemptor:
     clock: Callable[[], float]
     own_namespace: str | None = None  # The service must not evict itself.
     _not_before: dict[Owner, float] = field(default_factory=dict)
+    # An owner waits for measurements in the first half of its time here, and may preempt in the second.
+    _deferred: dict[Owner, float] = field(default_factory=dict)
     _protected_until: dict[ObjectKey, float] = field(default_factory=dict)
 
     def plan(self) -> PlannedPreemption | None:
         """Search for the victims of the highest pod or gang whose turn it is."""
         now = self.clock()
         self._not_before = unexpired(self._not_before, now)
+        self._deferred = unexpired(self._deferred, now)
         self._protected_until = unexpired(self._protected_until, now)
         with self.lock:
             waiting = [each for each in self.queue.pods.values() if each.victims_could_help]
@@ -87,8 +90,10 @@ class Preemptor:
         preemption = search.run(lambda pod: self._may_evict(pod, cluster, now))
         if preemption is None:
             return None
-        if now - first.queued_at < _MEASURING_S and self._rests_on_a_guess(preemption):
-            return None
+        if self._rests_on_a_guess(preemption):
+            remembered_until = self._deferred.setdefault(owner, now + 2 * _MEASURING_S)
+            if now < remembered_until - _MEASURING_S:
+                return None
         return PlannedPreemption(pending, preemption, offers)
 
     def _rests_on_a_guess(self, preemption: Preemption) -> bool:

@@ -12,7 +12,11 @@ _OPTIONS_WITH_A_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")
 _RUNS_A_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
 _PIPE = re.compile(r"(?<![|>])\|(?!\|)")
 _WAIT = re.compile(r"(?<![\w-])wait\b")
-_AFTER_BACKGROUND = re.compile(r"(?<![&>|<])&(?![&>])\s*+(?!(?:done|fi|esac|disown)\b)([^\s)}].*)", re.DOTALL)
+_IN_BACKGROUND = re.compile(r"(?<![&>|<])&(?![&>])")
+_AFTER_BACKGROUND = re.compile(
+    _IN_BACKGROUND.pattern + r"\s*+(?!(?:done|fi|esac|disown)\b)([^\s)}].*)", re.DOTALL
+)
+_NUMBER = re.compile(r"\d[\d.]*(?:e[-+]?\d+)?")
 _BOOKKEEPING = re.compile(r"(?:\s*+(?:(?:echo|printf|disown)\b[^;&|\n]*+|\w+=\S*+)\s*+;?)++")
 _VARIABLE = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*)")
 
@@ -65,7 +69,17 @@ def without_hidden_failures(argv: Sequence[str]) -> tuple[str, ...]:
     script = _with_pipefail(argv[index])
     if _WAIT.search(mask_quoted(argv[index])):
         script = _WAIT_THAT_FAILS + script
+    elif _runs_copies(argv[index]):
+        script += '\n_status=$?; wait && exit "$_status"'
+        script = _WAIT_THAT_FAILS + script
     return (*argv[:index], script, *argv[index + 1 :])
+
+
+def _runs_copies(script: str) -> bool:
+    """Return whether commands that differ only in numbers run side by side, as in `train 1 & train 2`."""
+    cuts = [match.start() for match in _IN_BACKGROUND.finditer(mask_quoted(script))]
+    commands = [script[start + 1 : end] for start, end in pairwise([-1, *cuts, len(script)])]
+    return len(commands) > 1 and len({tuple(_NUMBER.sub("0", each).split()) for each in commands}) == 1
 
 
 def _with_pipefail(script: str) -> str:

@@ -78,6 +78,15 @@ def test_a_helper_is_what_has_a_command_after_it(line, expected):
     assert starts_a_helper(("bash", "-c", line)) is expected
 
 
+@pytest.mark.parametrize(("first", "second", "status"), [(0, 0, 0), (3, 0, 3), (0, 4, 4)])
+def test_seeds_that_one_line_starts_side_by_side_are_all_waited_for(first, second, status):
+    line = f"sh -c 'sleep 0.3; echo 1; exit {first}' & sh -c 'sleep 0; echo 2; exit {second}'"
+    done = subprocess.run(
+        without_hidden_failures(["bash", "-c", line]), stdout=subprocess.DEVNULL, check=False
+    )
+    assert done.returncode == status
+
+
 def test_a_scripts_own_option_is_not_taken_for_the_shells():
     argv = ("bash", "-e", "train.sh", "-c", "a|b")
     assert without_hidden_failures(argv) == argv

@@ -94,7 +94,9 @@ def hand_over(sweep: Sweep, folder: Folder) -> bool:
         return False
     refusal = f"{folder.path}: another `rlsched run` is using it"
     if {spec.key for spec in sweep.specs} <= {job.key for job in status.jobs}:
-        raise InputError(f"{refusal}, and has these jobs already: `rlsched status` shows them")
+        raise InputError(
+            f"{refusal}, and has these jobs already: `rlsched status` with that --folder shows them"
+        )
     if status.allocation != allocation_digest():
         raise InputError(
             f"{refusal}, on another machine or with other CPUs or GPUs: give this one a --folder"

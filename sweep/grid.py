@@ -38,9 +38,20 @@ def expand_grid(options: Sequence[str], argv: Sequence[str]) -> list[Point]:
     count = math.prod(map(len, grid.values()))
     if count > MAX_PODS:
         raise InputError(f"--grid: gives {count:,} combinations, and the limit is {MAX_PODS:,} jobs")
+    if grid and _is_stray_value(argv):
+        raise InputError(
+            f"--grid: {argv[0]!r:.80} is no command: put commas between a grid's values, and no spaces"
+        )
     _check_placeholders(grid, argv)
     combinations = (dict(zip(grid, values, strict=True)) for values in product(*grid.values()))
     return [Point(params, fill_in(argv, params)) for params in combinations]
+
+
+def _is_stray_value(argv: Sequence[str]) -> bool:
+    """Return whether the command begins with what a space or the shell has split from a grid's values."""
+    if "--" not in argv:
+        return False
+    return "--grid" in argv[: argv.index("--")] or bool(re.match(rf"-?\.?\d[\d.e+-]*$|{_NAME}=", argv[0]))
 
 
 def _parse(option: str) -> tuple[str, list[str]]:

@@ -25,6 +25,7 @@ _CSV_COLUMNS = (
     "steps",
     "steps_per_s",
     "reward",
+    "reward_name",
     "command",
     "log",
 )
@@ -209,7 +210,9 @@ def as_csv(jobs: Sequence[JobResult]) -> bytes:
     taken = ("job", *_CSV_COLUMNS)
     writer.writerow(["job", *(f"{name} (grid)" if name in taken else name for name in names), *_CSV_COLUMNS])
     for job in jobs:
-        cells = [job.name, *map(job.params.get, names), *(getattr(job, column) for column in _CSV_COLUMNS)]
+        # One word for success keeps a filter from dropping the jobs that an earlier run finished.
+        fields = dict(job) | ({"state": "done"} if job.has_succeeded else {})
+        cells = [job.name, *map(job.params.get, names), *map(fields.get, _CSV_COLUMNS)]
         writer.writerow(map(_as_text, cells))
     return text.getvalue().encode(errors="replace")
 

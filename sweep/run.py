@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rlsched.common.errors import InputError
 
 from .adding import take_additions
+from .earlier_points import with_earlier_points
 from .folder import REPORT_NAME, RESULTS_NAME, open_folder
 from .job import SweepJob
 from .options import RunOptions
@@ -39,6 +40,8 @@ def run_sweep(
         if options.again:
             for spec in sweep.specs:
                 folder.delete_record(spec)
+        else:
+            sweep = with_earlier_points(sweep, folder)
         roster = Roster(workstation, folder, tune=options.tune, again=options.again)
         roster.add(sweep)
         status = StatusWriter(folder)

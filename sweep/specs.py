@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,7 +28,7 @@ from rlsched.profiler.logs.log import as_number
 from rlsched.profiler.logs.output import compile_steps_regex
 
 from .command_file import is_manifest, read_commands, script_name
-from .grid import expand_grid, fill_in
+from .grid import Point, expand_grid, fill_in
 from .hidden_grids import warn_of_hidden_grids
 from .params import labels_of, params_of_lines
 from .seeds import is_seed
@@ -88,7 +89,7 @@ def read_sweep(
         specs += _specs_of_workload(workload, steps_regex)
     others = list(_specs_of_lines(commands))
     if argv:
-        others += _specs_of_grid(argv, grid, steps_regex)
+        others += specs_of_points(argv, expand_grid(grid, argv), steps_regex)
     specs += with_free_names(others, {spec.pod.name for spec in specs})
     if not 0 < len(specs) <= MAX_PODS:
         cause = f"more than the limit of {MAX_PODS:,} jobs" if specs else "no pod and no command to run"
@@ -100,7 +101,23 @@ def read_sweep(
             profile = JobProfile.parse(document.body, document.where)
             profiles[NamespacedName(profile.namespace, profile.name)] = profile
     warn_of_hidden_grids(spec.command for spec in specs if spec.origin != "pod")
-    return Sweep(list(_with_keys(specs)), profiles)
+    return Sweep(list(with_keys(specs)), profiles)
+
+
+def check_programs(sweep: Sweep) -> None:
+    """Raise InputError if the command that was given after `--` could not start on this machine."""
+    for program in {spec.command.argv[0] for spec in sweep.specs if spec.origin == "command"}:
+        if shutil.which(program):
+            continue
+        if re.match(r"\w+=", program):
+            remedy = "to set a variable, put `env` before it"
+        elif " " in program:
+            remedy = "leave out the quotes around the command"
+        elif program.endswith(".py"):
+            remedy = "put `python` before it"
+        else:
+            remedy = "it was not found, or may not be executed"
+        raise InputError(f"cannot start {program!r:.80}: {remedy}")
 
 
 def read_grid(argv: Sequence[str], grid: Sequence[str], steps_regex: str | None) -> list[JobSpec]:
@@ -168,8 +185,10 @@ def _specs_of_lines(commands: Sequence[Command]) -> Iterator[JobSpec]:
         yield JobSpec(Pod("default", command.name), command, origin="line", line=line, family=family)
 
 
-def _specs_of_grid(argv: Sequence[str], grid: Sequence[str], steps_regex: str | None) -> Iterator[JobSpec]:
-    points = expand_grid(grid, argv)
+def specs_of_points(
+    argv: Sequence[str], points: Sequence[Point], steps_regex: str | None
+) -> Iterator[JobSpec]:
+    """Yield a job for each of these points of a command's grid."""
     labels = labels_of([point.params for point in points])
     stem = script_name(" ".join(argv), default="job")
     family = digest_of(argv)
@@ -200,7 +219,7 @@ def with_free_names(specs: Sequence[JobSpec], taken_names: set[str]) -> Iterator
         yield replace(spec, pod=replace(spec.pod, name=name), command=replace(spec.command, name=name))
 
 
-def _with_keys(specs: Sequence[JobSpec]) -> Iterator[JobSpec]:
+def with_keys(specs: Sequence[JobSpec]) -> Iterator[JobSpec]:
     """Give each job the key under which its success is recorded.
 
     A line's key leaves out its name, which holds the line number. So a finished line is still skipped after

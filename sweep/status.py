@@ -66,7 +66,10 @@ def read_status(path: Path) -> Status:
     file = path / STATUS_NAME
     is_running = Folder(path).is_in_use
     if not os.path.exists(file):  # noqa: PTH110 (Path.exists raises if the folder may not be entered)
-        raise InputError(f"{path}: holds no sweep's status: give the --folder that `rlsched run` was given")
+        raise InputError(
+            f"{path}: holds no sweep's status: give the --folder that `run` or `submit` was given."
+            " To see a cluster's pods, give --namespace or -A"
+        )
     try:
         status = Status.model_validate(json.loads(read_bytes(file)))
     except (ValueError, RecursionError):

@@ -147,4 +147,35 @@ def test_a_grid_runs_with_retries_and_leaves_a_table_of_which_settings_won():
     assert rows == [["=1+$(a)", "2", "of", "2", "71.5", "0.71"], ["-2", "2", "of", "2", "21.5", "0.71"]]
     with Path("rlsched-run/results.csv").open() as file:
         stored = [(row["lr"], row["state"], row["reward"]) for row in csv.DictReader(file)]
-    assert stored[1:3] == [("-2", "skipped", "22.0"), ("'=1+$(a)", "skipped", "71.0")]
+    assert stored[1:3] == [("-2", "done", "22.0"), ("'=1+$(a)", "done", "71.0")]
+
+
+def test_another_value_joins_the_earlier_ones_of_its_command_and_of_no_other():
+    def results(command, *values):
+        done = rlsched("run", *(word for each in values for word in ("--grid", each)), "--", *command)
+        assert done.returncode == 0, done.stderr
+        with Path("rlsched-run/results.csv").open() as file:
+            rows = list(csv.DictReader(file))
+        assert all(f"reward={row['lr']}" in Path(row["log"]).read_text() for row in rows)
+        return [(row["job"], row["attempts"], row["reward"]) for row in rows], done.stdout
+
+    command = ("echo", "reward={lr}")
+    assert "No steps were found" in results(command, "lr=1")[1]
+    rows, printed = results(command, "lr=2,3")
+    assert rows == [("lr=1", "0", "1.0"), ("lr=2", "1", "2.0"), ("lr=3", "1", "3.0")]
+    assert "give --again" in printed
+    assert len(results((*command, "other"), "lr=4")[0]) == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        ("--grid lr=1 2 --grid seed=1 -- echo {lr} {seed}", "put commas"),
+        ("--grid lr=1 lr=2 -- echo {lr}", "put commas"),
+        ("-- A=1 python", "put `env` before it"),
+        ("-- train.py", "put `python` before it"),
+    ],
+)
+def test_a_slip_in_the_command_is_named_even_by_a_dry_run(words, remedy):
+    done = rlsched("run", "--dry-run", *words.split())
+    assert (done.returncode, remedy in done.stderr) == (2, True), done.stderr

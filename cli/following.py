@@ -1,7 +1,7 @@
 """Define `rlsched status` and `rlsched stop`, for a sweep here or on a cluster, and for a cluster's pods."""
 
 import time
-from collections import Counter
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,13 +10,13 @@ from typer import Exit, Option
 from rlsched.common.errors import InputError, JobError
 
 from .options import DEFAULT_FOLDER, AsJson, Kubeconfig, SweepFolder
-from .terminal import print_json, print_line
+from .terminal import print_json, print_line, print_notice
 
 if TYPE_CHECKING:
     from rlsched.sweep.status import Status
 
 _STOP_PATIENCE_S = 60
-_MOST_CAUSES = 5
+_OUTAGE_PATIENCE_S = 600
 
 
 def status(
@@ -36,9 +36,8 @@ def status(
 ) -> None:
     """Show a sweep that runs or has ended, or how fast a cluster's pods run and why others wait."""
     if namespace is None and not all_namespaces:
-        if wait:
-            _wait_for_end(folder, kubeconfig)
-        found = show_sweep(folder, kubeconfig, as_json)
+        found = _wait_for_end(folder, kubeconfig) if wait else read_sweep_status(folder, kubeconfig)
+        show_sweep(found, folder, as_json)
         raise Exit(1 if wait and not all(job.has_succeeded for job in found.jobs) else 0)
     if wait:
         raise InputError("--wait is for a sweep: give its --folder, and neither --namespace nor -A")
@@ -54,46 +53,66 @@ def status(
     print_cluster_status(read_cluster_status(KubeClient.require(kubeconfig, "to look at"), checked), as_json)
 
 
-def _wait_for_end(folder: Path, kubeconfig: Path | None) -> None:
-    from rlsched.sweep.folder import Folder
-    from rlsched.sweep.submission import read_submission
-
-    if submission := read_submission(folder):
-        from rlsched.sweep.submit import wait_on_cluster
-
-        wait_on_cluster(submission, folder, kubeconfig)
-    else:
-        while Folder(folder).is_in_use:
-            time.sleep(1)
-
-
-def show_sweep(folder: Path, kubeconfig: Path | None, as_json: bool) -> "Status":
-    """Print a sweep's jobs, with an estimate of the time left, and return what was found."""
-    from rlsched.common.formatting import show_duration
-    from rlsched.sweep.folder import REPORT_NAME, RESULTS_NAME
-    from rlsched.sweep.results import count_states
+def read_sweep_status(folder: Path, kubeconfig: Path | None) -> "Status":
+    """Return the status of the sweep in a folder, whether it was run here or submitted."""
     from rlsched.sweep.status import read_status
     from rlsched.sweep.submission import read_submission
-
-    from .sweep_results import print_results
 
     if submission := read_submission(folder):
         from rlsched.sweep.submit import status_on_cluster
 
-        found = status_on_cluster(submission, folder, kubeconfig)
-    elif kubeconfig:
+        return status_on_cluster(submission, folder, kubeconfig)
+    if kubeconfig:
         raise InputError(
             f"{folder}: holds no submitted sweep. To see the cluster's pods, give --namespace or -A"
         )
-    else:
-        found = read_status(folder)
+    return read_status(folder)
+
+
+def _wait_for_end(folder: Path, kubeconfig: Path | None) -> "Status":
+    """Return the sweep's status once it has ended, and say meanwhile how it goes."""
+    from rlsched.sweep.folder import Folder
+    from rlsched.sweep.results import count_states
+
+    began_at = time.monotonic()
+    answered_at = None
+    said = ""
+    while True:
+        asked_at = time.monotonic()
+        is_being_changed = Folder(folder).is_in_use  # A `submit` may have Jobs yet to make.
+        try:
+            found = read_sweep_status(folder, kubeconfig)
+        except InputError as error:
+            if answered_at is None or asked_at - answered_at > _OUTAGE_PATIENCE_S:
+                raise
+            warnings.warn(f"{error}; trying again", stacklevel=1)
+        else:
+            if not (found.running or is_being_changed or Folder(folder).is_in_use):
+                return found
+            answered_at = asked_at
+            cause = next((job.cause for job in found.jobs if job.state == "waiting" and job.cause), None)
+            progress = count_states(found.jobs) + (f": {cause}" if cause else "")
+            if progress != said:
+                print_notice("so far", progress)
+            said = progress
+        # A long wait asks less often, and so does one for a sweep that is slow to read.
+        pause_s = min(60.0, max(1.0, (asked_at - began_at) / 20))
+        time.sleep(pause_s + 2 * (time.monotonic() - asked_at))
+
+
+def show_sweep(found: "Status", folder: Path, as_json: bool) -> None:
+    """Print a sweep's jobs, with an estimate of the time left."""
+    from rlsched.common.formatting import show_duration
+    from rlsched.sweep.folder import REPORT_NAME, RESULTS_NAME
+    from rlsched.sweep.results import count_states
+
+    from .sweep_results import print_causes, print_results
+
     if as_json:
         print_json(found.model_dump(exclude={"version", "allocation"}))
-        return found
+        return
     print_results(found.jobs)
-    causes = Counter(f"{job.state}: {job.cause}" for job in found.jobs if job.cause)
-    for cause, count in causes.most_common(_MOST_CAUSES):
-        print_line(f"{count} {cause}")
+    print_causes(found.jobs, folder)
     if not found.running:
         outlook = "The sweep is not running."
     elif found.eta_s is None:
@@ -101,9 +120,8 @@ def show_sweep(folder: Path, kubeconfig: Path | None, as_json: bool) -> "Status"
     else:
         outlook = f"About {show_duration(found.eta_s)} is left."
     print_line(f"{count_states(found.jobs)}. {outlook}")
-    if submission:
+    if not found.running and (folder / RESULTS_NAME).exists():
         print_line(f"{folder} has {RESULTS_NAME}, {REPORT_NAME} and the logs.")
-    return found
 
 
 def stop(folder: SweepFolder = DEFAULT_FOLDER, kubeconfig: Kubeconfig = None) -> None:

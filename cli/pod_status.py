@@ -1,13 +1,14 @@
 """Print how a cluster's pods fare, with those that need attention first."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from rlsched.common.formatting import show_bytes, show_rate
+from rlsched.scheduler.health import Health
 from rlsched.scheduler.pod_status import ClusterStatus, PodStatus
 
-from .terminal import print_json, print_line, print_table
+from .terminal import explain_waits, print_json, print_line, print_table
 
 _MOST_ROWS = 40
 _MOST_CAUSES = 10
@@ -19,8 +20,11 @@ def print_cluster_status(status: ClusterStatus, as_json: bool) -> None:
     if as_json:
         print_json(asdict(status))
         return
+    if health := " ".join(_health_sentences(status.health)):
+        print_line(health)
+        print_line()
     if not status.pods:
-        print_line("No pod there uses rlsched and has yet to end.")
+        print_line("None of rlsched's pods is running or waiting there.")
         return
     running = [pod for pod in status.pods if pod.waits_for is None]
     running.sort(key=lambda pod: (pod.slowed_by is None, 1.0 if pod.retention is None else pod.retention))
@@ -35,6 +39,7 @@ def print_cluster_status(status: ClusterStatus, as_json: bool) -> None:
         for cause, count in causes
     ]
     _print_rows(("waits", "why"), rows)
+    explain_waits(cause or "" for cause, _ in causes)
 
     slowed = sum(pod.slowed_by is not None for pod in running)
     print_line(f"{len(running):,} running, {slowed:,} of them slowed, {len(waiting):,} waiting.")
@@ -45,6 +50,19 @@ def print_cluster_status(status: ClusterStatus, as_json: bool) -> None:
             f"Before correction, predictions have been off by {status.prediction_error:.2f} of a job's"
             f" speed alone, on average over {status.observations:,} observations."
         )
+
+
+def _health_sentences(health: Health) -> Iterator[str]:
+    if health.scheduler_runs is not None:
+        yield (
+            "The scheduler is running." if health.scheduler_runs else "NO SCHEDULER IS RUNNING, so pods wait."
+        )
+    if health.webhook_answers:
+        yield "The webhook answers."
+    elif health.webhook_answers is not None:
+        yield "THE WEBHOOK DOES NOT ANSWER, so managed namespaces' new pods are left as they are."
+    if health.nodes:
+        yield f"Agents report on {health.reporting_agents:,} of {health.nodes:,} nodes."
 
 
 def _name(pod: PodStatus) -> str:

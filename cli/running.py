@@ -11,7 +11,7 @@ from typer import Exit, Option
 
 from rlsched.common.errors import InputError
 
-from .following import show_sweep
+from .following import read_sweep_status, show_sweep
 from .options import (
     DEFAULT_FOLDER,
     AsJson,
@@ -94,9 +94,10 @@ def run(
     from rlsched.sweep.adding import hand_over
     from rlsched.sweep.folder import Folder
     from rlsched.sweep.options import RunOptions
-    from rlsched.sweep.specs import read_sweep
+    from rlsched.sweep.specs import check_programs, read_sweep
 
     sweep = read_sweep(files or [], steps_regex, command or (), grid or ())
+    check_programs(sweep)
     memory_bytes = None if memory is None else parse_memory(memory)
     options = RunOptions(
         folder, tune, again, retries, memory_bytes, hang_timeout, load_model(model) if model else None
@@ -212,7 +213,7 @@ def _follow_added_jobs(sweep: "Sweep", folder: Path, detachment: "Detachment | N
 
 def _say_it_has_begun(folder: Path, as_json: bool) -> None:
     if as_json:
-        show_sweep(folder, None, as_json=True)
+        show_sweep(read_sweep_status(folder, None), folder, as_json=True)
     else:
         where = folder_option(folder)
         print_line(

@@ -1,9 +1,13 @@
 """Print what a sweep's jobs achieved and which settings won, or how a sweep would run."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlsched.common.formatting import show_duration
+from rlsched.profiler.logs.lines import without_colours
 from rlsched.sweep.results import (
     JobResult,
     Table,
@@ -13,12 +17,15 @@ from rlsched.sweep.results import (
     table_of_settings,
 )
 
-from .terminal import print_json, print_line, print_table
+from .terminal import explain_waits, print_json, print_line, print_table
 
 if TYPE_CHECKING:
     from rlsched.sweep.dry_run import Forecast
 
 _MOST_ROWS = 40
+_MOST_CAUSES = 5
+_LAST_LINES = 5
+_LAST_BYTES = 1000
 
 
 def print_results(jobs: Sequence[JobResult]) -> None:
@@ -29,8 +36,43 @@ def print_results(jobs: Sequence[JobResult]) -> None:
     settings = ranked_settings(jobs)
     if len(jobs) > 1 and any(setting.figures("reward") for setting in settings):
         _print_rows(table_of_settings(settings))
-    if note := reward_note(jobs):
+    for note in filter(None, (reward_note(jobs), *_hints(jobs))):
         print_line(note)
+
+
+def _hints(jobs: Sequence[JobResult]) -> Iterator[str]:
+    """Yield what to do about empty columns, and about results that an earlier run left."""
+    succeeded = [job for job in jobs if job.has_succeeded and not job.cause]
+    if succeeded and all(job.steps is None for job in succeeded):
+        yield "No steps were found. For lines such as `step 1200`, give --steps-regex 'step (\\d+)'."
+    if succeeded and all(job.reward is None and not job.has_diverged for job in succeeded):
+        yield "No reward was found. To have settings ranked, print lines such as `reward=3.5`."
+    if any(job.state == "skipped" for job in jobs):
+        yield "Skipped jobs succeeded in an earlier run. If your script has changed since, give --again."
+
+
+def print_causes(jobs: Sequence[JobResult], folder: Path) -> None:
+    """Print what went wrong with a few of the jobs that ran, and count the reasons why others do not run."""
+    ran = [job for job in jobs if job.cause and job.state in ("done", "failed", "hung")]
+    for job in ran[:_MOST_CAUSES]:
+        log = folder / "logs" / Path(job.log).name
+        last_lines = _last_lines(log)
+        print_line(f"{job.state}: {job.name}: {job.cause}" + (f"; see {log}" if last_lines else ""))
+        for line in last_lines:
+            print_line(f"    {line}")
+    others = [*ran[_MOST_CAUSES:], *(job for job in jobs if job.state not in ("done", "failed", "hung"))]
+    causes = Counter(f"{job.state}: {job.cause}" for job in others if job.cause)
+    for cause, count in causes.most_common(_MOST_CAUSES):
+        print_line(f"{count} {cause}")
+    explain_waits(causes)
+
+
+def _last_lines(log: Path) -> list[str]:
+    with suppress(OSError), log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - _LAST_BYTES))
+        lines = without_colours(file.read(_LAST_BYTES).decode(errors="replace")).splitlines()
+        return [line for line in lines if line.strip()][-_LAST_LINES:]
+    return []
 
 
 def print_forecast(forecast: "Forecast", as_json: bool) -> None:

@@ -74,3 +74,12 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
             bar.update(task, description=phase, completed=fraction, refresh=is_terminal)
 
         yield update
+
+
+def explain_waits(causes: Iterable[str]) -> None:
+    """Say in plain words what it means if any of these pods waits for rlsched's rules on speed."""
+    if any("retention" in cause or "yield" in cause for cause in causes):
+        print_line(
+            "Retention and yield mean that the nodes are busy: one more job would be slow, or would slow the"
+            " others. It starts when a job ends."
+        )

@@ -43,10 +43,33 @@ def patch_for(body: Json, namespace: str, find_profile: Callable[[str], ProfileS
         variables = [_variables(container, parsed, profile) for container in parsed.spec.containers]
         for index, container in enumerate(parsed.spec.containers):
             patch += _with_variables(f"/spec/containers/{index}/env", container, variables[index])
-        said = "; ".join(dict.fromkeys(" ".join(map("=".join, each.items())) for each in variables))
+        said = _describe(variables)
     if annotations:
         return [*patch, _add(f"/metadata/annotations/{TUNED.replace('/', '~1')}", said)]
     return [*patch, _add("/metadata/annotations", {TUNED: said})]
+
+
+def tune_template(template: Json) -> None:
+    """Give a pod template the thread settings that its pods would get, so that they need no webhook.
+
+    One that names a profile is left to the webhook, which can look that up.
+    """
+    parsed = PodObject.parse(template, "the pod template")
+    pod = to_pod(parsed)
+    if pod.labels.get(MANAGED) == "false" or pod.profile_name or _why_left_alone(parsed):
+        return
+    variables = [_variables(container, parsed, None) for container in parsed.spec.containers]
+    for container, own in zip(template["spec"]["containers"], variables, strict=True):
+        container["env"] = [*(container.get("env") or ()), *_as_entries(own)]
+    template["metadata"]["annotations"][TUNED] = _describe(variables)
+
+
+def _describe(variables: list[dict[str, str]]) -> str:
+    return "; ".join(dict.fromkeys(" ".join(map("=".join, each.items())) for each in variables))
+
+
+def _as_entries(variables: dict[str, str]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in variables.items()]
 
 
 def _has_own_threads(pod: PodObject) -> bool:
@@ -87,7 +110,7 @@ def _variables(container: Container, pod: PodObject, profile: ProfileSummary | N
 
 
 def _with_variables(path: str, container: Container, variables: dict[str, str]) -> Iterator[Json]:
-    entries = [{"name": name, "value": value} for name, value in variables.items()]
+    entries = _as_entries(variables)
     if container.env:
         yield from (_add(f"{path}/-", entry) for entry in entries)
     else:

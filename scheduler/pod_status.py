@@ -12,6 +12,7 @@ from rlsched.common.api.adopted_model import MODEL_NAME, AdoptedModel
 from rlsched.common.api.job_profile import JobProfile
 from rlsched.common.api.node_load import NodeLoad, NodeLoadSpec
 from rlsched.common.api.observation_log import ObservationLog
+from rlsched.common.api.resource import API_VERSION
 from rlsched.common.errors import InputError
 from rlsched.common.files.documents import Json
 from rlsched.common.kube.client import ApiError, KubeClient
@@ -29,6 +30,7 @@ from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.profile_summary import ProfileSummary
 from rlsched.profiler.logs.log import as_number
 
+from .health import Health, scheduler_runs, webhook_answers
 from .placement.cluster import Cluster
 from .placement.speeds import SLOWED_BELOW, MeasuredSpeed, measured_speeds
 
@@ -69,6 +71,7 @@ class ClusterStatus:
     pods: list[PodStatus]
     prediction_error: float | None
     observations: int
+    health: Health
 
 
 def read_cluster_status(api: KubeClient, namespace: str | None) -> ClusterStatus:
@@ -76,6 +79,10 @@ def read_cluster_status(api: KubeClient, namespace: str | None) -> ClusterStatus
     try:
         path = collection_path("/api/v1", "pods", namespace) if namespace else "/api/v1/pods"
         bodies = list(api.items(path, _UNFINISHED))
+        if namespace and not bodies and _is_missing(api, f"/api/v1/namespaces/{namespace}"):
+            raise InputError(f"the cluster has no namespace {namespace}")
+        if _is_missing(api, f"/apis/{API_VERSION}"):
+            raise InputError("rlsched is not installed on this cluster, which has none of its CRDs")
         profiles = _optional(
             api, JobProfile.resource.path_in(namespace) if namespace else JobProfile.resource.path
         )
@@ -92,6 +99,10 @@ def read_cluster_status(api: KubeClient, namespace: str | None) -> ClusterStatus
         if pod.node_name:
             cluster.add_pod(pod, pod.node_name)
     speeds = {speed.pod.key: speed for speed in _speeds(cluster, loads)}
+    # A researcher may make pods only in some namespaces, while the webhook leaves others alone on purpose.
+    answers = webhook_answers(api, "default")
+    if answers is None and namespace:
+        answers = webhook_answers(api, namespace)
     ours = [
         (pod, body) for pod, body in zip(pods, bodies, strict=True) if pod.scheduler_name == SCHEDULER_NAME
     ]
@@ -99,7 +110,21 @@ def read_cluster_status(api: KubeClient, namespace: str | None) -> ClusterStatus
         [_status_of(pod, body, speeds.get(pod.key), cluster) for pod, body in ours],
         round(statistics.fmean(errors), 3) if errors else None,
         len(errors),
+        Health(
+            scheduler_runs(api),
+            answers,
+            reporting_agents=len(_current(loads, cluster)) if cluster.nodes else None,
+            nodes=len(cluster.nodes) or None,
+        ),
     )
+
+
+def _is_missing(api: KubeClient, path: str) -> bool:
+    try:
+        api.call("GET", path)
+    except ApiError as error:
+        return error.status == 404
+    return False
 
 
 def _optional(api: KubeClient, path: str, selector: str = "") -> Iterator[Json]:
@@ -126,10 +151,19 @@ def _cluster_of(profiles: list[Json], nodes: list[Json]) -> Cluster:
     return cluster
 
 
+def _current(loads: dict[str, NodeLoadSpec], cluster: Cluster) -> dict[str, NodeLoadSpec]:
+    """Return the reports that have not expired, of the nodes that exist."""
+    oldest = time.time() - cluster.settings.load_expiry_s
+    return {
+        node: load
+        for node, load in loads.items()
+        if node in cluster.nodes and seconds_of(load.observed_at) > oldest
+    }
+
+
 def _speeds(cluster: Cluster, loads: dict[str, NodeLoadSpec]) -> Iterator[MeasuredSpeed]:
-    for node, load in loads.items():
-        info = cluster.node_info(node)
-        if info and time.time() - seconds_of(load.observed_at) < cluster.settings.load_expiry_s:
+    for node, load in _current(loads, cluster).items():
+        if info := cluster.node_info(node):
             yield from measured_speeds(info, load)
 
 

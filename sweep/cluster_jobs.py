@@ -17,6 +17,7 @@ from rlsched.common.objects.raw import part_of
 from rlsched.common.objects.schemas import Metadata
 from rlsched.common.objects.values import GPU, SCHEDULER_NAME, is_gpu
 from rlsched.common.objects.workloads import read_workloads
+from rlsched.scheduler.admission import tune_template
 
 from .specs import JobSpec, digest_of
 
@@ -144,6 +145,7 @@ def job_for(spec: JobSpec, template: Json, sweep_id: str) -> ClusterJob:
     container.pop("command", None)
     work = _work_in(pod["spec"])
     container["command"] = _literal(spec.command.argv)
+    tune_template(pod)
     key = digest_of(sweep_id, work, spec.command.argv)
     manifest["metadata"]["name"] = f"{spec.pod.name[:_NAME_CHARACTERS].rstrip('-')}-{key[:8]}"
     for metadata in (manifest["metadata"], pod["metadata"]):

@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from rlsched.common.formatting import rounded
 from rlsched.common.kube.client import ApiError, KubeClient
 from rlsched.common.kube.paths import collection_path, pod_path
 from rlsched.common.objects.annotations import RETENTION, STEPS_REGEX, SWEEP
-from rlsched.common.objects.pod_states import JobContainer, job_container, why_waiting
+from rlsched.common.objects.pod_states import JobContainer, ended_by_eviction, job_container, why_waiting
 from rlsched.common.objects.raw import key_of, part_of
 from rlsched.profiler.logs.log import as_number
 from rlsched.profiler.logs.rewards import CurvePoint
@@ -33,6 +34,8 @@ from .submission import Outcome, Submission, SubmittedJob, read_outcome, save_ou
 _ENDED_LINES = 500_000
 _RUNNING_LINES = 2000
 _READERS = 8
+_LOG_LOST = "its log was deleted before it could be saved, so its steps and reward are unknown"
+_CUT_SHORT = "was evicted, and exited with 0, so its Job did not start it again"
 _NOT_THERE = "its Job is not on the cluster: `rlsched submit` makes it again"
 
 
@@ -96,18 +99,19 @@ class ClusterSweep:
         if is_stopping and state in ("waiting", "running"):
             state = "stopped"
             cause = "the sweep was stopped"
-        log_path = self._folder / "logs" / f"{as_name(submitted.name)}.log"
         progress = None
         is_final = state in ("done", "failed")
+        is_log_lost = is_final and not pod
         try:
-            progress = (
-                self._progress(pod, container, is_whole=state != "running") if container.started_at else None
-            )
+            if container.started_at:
+                progress = self._progress(pod, container, is_whole=state != "running")
         except ApiError as error:
-            is_final &= error.status in (400, 404)  # Its log has gone for good.
+            is_log_lost = is_final and error.status in (400, 404)
+            is_final = is_log_lost
             warnings.warn(f"some jobs' logs cannot be read: {_without_name(error, pod)}", stacklevel=1)
-        if progress:
-            Folder(self._folder).save(str(log_path.relative_to(self._folder)), progress.text)
+        if is_log_lost:
+            cause = "; ".join(filter(None, (cause, _LOG_LOST)))
+        log_path = self._save_log(submitted, progress, is_whole=state != "running")
 
         result = self._result(submitted, pod, container, progress, state)
         result.cause = cause
@@ -124,6 +128,18 @@ class ClusterSweep:
         if is_final:
             save_outcome(self._folder, outcome)
         return outcome
+
+    def _save_log(self, job: SubmittedJob, progress: Progress | None, *, is_whole: bool) -> Path:
+        """Store a log, and return its path. A running job's last lines go apart, and replace no whole log."""
+        whole = Path("logs", f"{as_name(job.name)}.log")
+        tail = whole.with_suffix(".tail.log")
+        path = whole if is_whole else tail
+        if progress:
+            Folder(self._folder).save(str(path), progress.text)
+            if is_whole:
+                with suppress(OSError):
+                    (self._folder / tail).unlink()
+        return self._folder / path
 
     def _progress(self, pod: Json, container: JobContainer, *, is_whole: bool) -> Progress:
         lines = _ENDED_LINES if is_whole else _RUNNING_LINES
@@ -203,7 +219,7 @@ def _state_of(job: Json, pod: Json) -> tuple[JobState, str | None]:
     messages = {each["type"]: each.get("message") for each in conditions if each.get("status") == "True"}
     is_single = (part_of(job, "spec").get("completions") or 1) == 1
     if "Complete" in messages or (is_single and part_of(pod, "status").get("phase") == "Succeeded"):
-        return "done", None if pod else "its pod was deleted before its log could be read"
+        return ("failed", _CUT_SHORT) if ended_by_eviction(pod) else ("done", None)
     if "Failed" in messages:
         return "failed", container.failure or messages["Failed"]
     if container.started_at and (container.finished_at is None or container.exit_code == 0):

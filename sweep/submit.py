@@ -14,7 +14,7 @@ from rlsched.common.kube.paths import collection_path
 
 from .cluster_jobs import ClusterJob, JobOptions, check_grid, job_for, read_template
 from .cluster_results import ClusterSweep, status_of
-from .collecting import collect, start_collector
+from .collecting import revive_collector, start_collector
 from .folder import open_folder
 from .specs import digest_of, read_grid
 from .status import Status
@@ -66,7 +66,8 @@ def submit(jobs: Sequence[ClusterJob], folder: Path, kubeconfig: Path | None, *,
     api = submission.connect(kubeconfig) if submission else KubeClient.require(kubeconfig, "to submit to")
     if submission and named not in (None, submission.namespace):
         raise InputError(
-            f"{folder}: holds a sweep in the namespace {submission.namespace}: give another --folder"
+            f"{folder}: holds a sweep in the namespace {submission.namespace}: give another --folder."
+            " If that one was a slip, `rlsched stop` with its folder ends its jobs"
         )
     with _as_input_error():
         # What the API server would refuse is refused before anything is stored.
@@ -127,13 +128,10 @@ def status_on_cluster(submission: Submission, folder: Path, kubeconfig: Path | N
         return status_of(ended, submission, folder)
     with _as_input_error():
         sweep = ClusterSweep(submission.connect(kubeconfig), submission, folder)
-        return status_of(sweep.outcomes(submission.jobs), submission, folder)
-
-
-def wait_on_cluster(submission: Submission, folder: Path, kubeconfig: Path | None) -> None:
-    """Return once all of a submitted sweep's jobs have ended."""
-    if status_on_cluster(submission, folder, kubeconfig).running:
-        collect(folder, kubeconfig)
+        status = status_of(sweep.outcomes(submission.jobs), submission, folder)
+    if status.running:
+        revive_collector(folder)
+    return status
 
 
 def _stored_outcomes(submission: Submission, folder: Path) -> list[Outcome] | None:

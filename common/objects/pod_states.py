@@ -43,6 +43,18 @@ def job_container(pod: Json) -> JobContainer:
     )
 
 
+def ended_by_eviction(pod: Json) -> bool:
+    """Return whether a pod's job ended only after the pod had been told to go."""
+    finished_at = job_container(pod).finished_at
+    return any(
+        finished_at and datetime.fromisoformat(condition["lastTransitionTime"]) <= finished_at
+        for condition in part_of(pod, "status").get("conditions") or ()
+        if condition.get("type") == "DisruptionTarget"
+        and condition.get("status") == "True"
+        and condition.get("lastTransitionTime")
+    )
+
+
 def why_waiting(pod: Json) -> str:
     """Return why a pod has no node, or why its containers have not started."""
     status = part_of(pod, "status")
@@ -54,4 +66,4 @@ def why_waiting(pod: Json) -> str:
             return ": ".join(filter(None, (waiting.get("reason"), waiting.get("message"))))
     if part_of(pod, "spec").get("nodeName"):
         return "its node has yet to start it"
-    return "no scheduler has tried it yet. If that lasts, check that rlsched is running"
+    return "no scheduler has tried it yet. If that lasts, `rlsched status -A` says whether rlsched runs"

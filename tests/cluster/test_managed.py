@@ -2,12 +2,15 @@
 
 import csv
 import json
+import os
 import sys
 import time
 from contextlib import ExitStack
+from datetime import UTC, datetime
 
 import pytest
 
+from rlsched.sweep.collecting import COLLECTOR_NAME
 from tests.support.managed import controllers, dismiss_collectors, managed
 from tests.support.measured import OURS, TOPOLOGY, starved
 from tests.support.objects import container, in_gang, marked, node, node_load, pod, profiles, workload, write
@@ -325,12 +328,49 @@ def test_results_outlast_their_pods_although_nobody_asked_for_the_status(cluster
 
 
 @pytest.mark.long
-def test_status_waits_for_the_end_when_no_collector_is_left(cluster, stack, tmp_path):
-    StandInNode(cluster, "l", stack)
+def test_status_waits_for_the_end_and_names_a_job_whose_log_was_lost(cluster, stack, tmp_path):
     submit(cluster, tmp_path, 150, "--grid", "seed=1")
     dismiss_collectors(tmp_path)
+    StandInNode(cluster, "l", stack)
     done = rlsched("status", "--wait", "--json", cwd=tmp_path)
     assert (done.returncode, json.loads(done.stdout)["jobs"][0]["steps"]) == (0, 149)
+
+    for path in tmp_path.glob("*/finished/*"):
+        path.unlink()
+    eventually(lambda: cluster.get("Job")["items"][0]["status"].get("completionTime"))
+    cluster.delete("Pod")
+    eventually(lambda: not cluster.get("Pod")["items"])
+    assert "its log was deleted" in rlsched("status", cwd=tmp_path).stdout
+
+
+@pytest.mark.long
+def test_status_starts_a_collector_again_after_a_reboot(cluster, tmp_path):
+    submit(cluster, tmp_path, 5, "--grid", "seed=1")
+    (collector,) = tagged(tmp_path / "rlsched-run")
+    collector.kill()
+    eventually(lambda: not tagged(tmp_path / "rlsched-run"))
+    os.utime(tmp_path / "rlsched-run" / COLLECTOR_NAME, (0, 0))
+    assert status(tmp_path)["running"]
+    assert tagged(tmp_path / "rlsched-run")
+
+
+def test_status_says_which_parts_are_at_work(cluster, service):
+    def ask(*flags):
+        return rlsched("status", *flags, "--kubeconfig", cluster.kubeconfig)
+
+    cluster.create(node("m"), node("n"), node_load("m", 0), node_load("n", 0, age_s=999))
+    assert "NO SCHEDULER" in ask("-A").stdout, "the tests' kube-scheduler holds no Lease"
+    held = {"holderIdentity": "a_1", "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")}
+    lease = {"metadata": {"name": "rlsched"}, "spec": held}
+    assert cluster.http.post("/apis/coordination.k8s.io/v1/namespaces/default/leases", json=lease).is_success
+    healthy = "The scheduler is running. The webhook answers. Agents report on 1 of 2 nodes."
+    assert healthy in ask("-A").stdout
+    assert "no namespace labb" in ask("-n", "labb").stderr
+    service.stop()
+    try:
+        assert json.loads(ask("-A", "--json").stdout)["health"]["webhook_answers"] is False
+    finally:
+        service.start()
 
 
 @pytest.mark.long

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.managed import managed
+from tests.support.managed import dismiss_collectors, managed
 from tests.support.objects import marked, pod, profile, workload
 from tests.support.processes import STEPS, rlsched
 
@@ -40,7 +40,10 @@ def installed(session_cluster, request):
         yield
 
 
-def test_a_submitted_grid_gets_threads_and_a_profile_and_ends_with_its_results(cluster, tmp_path):
+def test_a_submitted_grid_gets_threads_and_a_profile_and_ends_with_its_results(cluster, tmp_path, request):
+    request.addfinalizer(lambda: dismiss_collectors(tmp_path))
+    admitted = cluster.post(pod("probe"), dryRun="All").json()
+    assert {"name": "OMP_NUM_THREADS", "value": "1"} in admitted["spec"]["containers"][0]["env"]
     flags = (
         "--image",
         JOB_IMAGE,
@@ -80,6 +83,7 @@ def test_a_submitted_grid_gets_threads_and_a_profile_and_ends_with_its_results(c
     ] * 6
     assert all(job["reward"] > 150 and job["steps_per_s"] > 0 for job in ended["jobs"])
     assert "3 of 3" in rlsched("status", cwd=tmp_path).stdout
+    assert "The scheduler is running." in rlsched("status", "-A", "--kubeconfig", cluster.kubeconfig).stdout
 
 
 def test_a_movable_pod_beside_a_hog_is_moved_once_and_an_unmarked_one_never(cluster):

@@ -39,11 +39,12 @@ def test_a_detached_sweep_can_be_followed_and_stopped(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("line", "exit_status"), [("sleep 4", 0), ("sleep 4; false", 1)])
+@pytest.mark.parametrize(("line", "exit_status"), [("sleep 4", 0), ("sleep 4; echo slept; false", 1)])
 def test_a_script_can_wait_for_a_detached_sweep(line, exit_status, tmp_path):
     assert rlsched("run", "-f", sweep(line, tmp_path=tmp_path), "--detach").returncode == 0
     done = rlsched("status", "--wait", "--json")
     assert (done.returncode, json.loads(done.stdout)["running"]) == (exit_status, False)
+    assert ("    slept" in rlsched("status").stdout) == bool(exit_status), "a failure shows its last lines"
 
 
 @pytest.mark.long

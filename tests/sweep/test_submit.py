@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from rlsched.common.errors import InputError
+from rlsched.common.objects.pod_states import ended_by_eviction
 from rlsched.sweep.cluster_jobs import JobOptions
 from rlsched.sweep.cluster_logs import read_progress
 from rlsched.sweep.submit import jobs_of
@@ -73,7 +74,7 @@ def test_a_template_keeps_its_volumes_and_rules_and_loses_what_the_server_added(
     (made,) = manifests("new", template=write(tmp_path / "job.yaml", job | {"status": {}}), memory="1Gi")
     spec = made["spec"]["template"]["spec"]
     assert (spec["volumes"], spec["restartPolicy"]) == (body["spec"]["volumes"], "Never")
-    assert (main_of(made)["command"], "args" in main_of(made), main_of(made)["env"]) == (
+    assert (main_of(made)["command"], "args" in main_of(made), main_of(made)["env"][:1]) == (
         ["new"],
         False,
         main["env"],
@@ -84,7 +85,26 @@ def test_a_template_keeps_its_volumes_and_rules_and_loses_what_the_server_added(
         {"team", "rlsched.io/sweep"},
         False,
     )
-    assert set(made["spec"]["template"]["metadata"]["annotations"].values()) == {"true", "0.7"}
+    assert set(made["spec"]["template"]["metadata"]["annotations"].values()) > {"true", "0.7"}
+
+
+@pytest.mark.parametrize(("env", "threads"), [(None, ["3"]), ({"OMP_NUM_THREADS": "8"}, ["8"])])
+def test_jobs_get_their_threads_with_no_webhook_unless_they_set_their_own(env, threads, tmp_path):
+    job = workload("Job", "t", pod("p", containers=[container(env=env)]))
+    (made,) = manifests("train", template=write(tmp_path / "job.yaml", job), cpu="3500m")
+    assert [each["value"] for each in main_of(made)["env"] if each["name"] == "OMP_NUM_THREADS"] == threads
+
+
+@pytest.mark.parametrize(("evicted_at", "is_cut_short"), [("10:00", True), ("12:00", False)])
+def test_a_job_that_exits_with_0_at_an_eviction_has_not_finished(evicted_at, is_cut_short):
+    ended = {"terminated": {"exitCode": 0, "finishedAt": "2026-01-01T11:00:00Z"}}
+    evicted = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "lastTransitionTime": f"2026-01-01T{evicted_at}:00Z",
+    }
+    status = {"conditions": [evicted], "containerStatuses": [{"name": "main", "state": ended}]}
+    assert ended_by_eviction(pod("p") | {"status": status}) == is_cut_short
 
 
 def test_values_stay_text_under_the_kubelets_expansion():

@@ -7,7 +7,7 @@ groups:
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: No replica of rlsched is active, so pods that opted in are not placed.
+          summary: No replica of rlsched is active, so pods that opted in are not placed. Look at the events and logs of its pods.
       - alert: RlschedCacheIsStale
         expr: rlsched_ready{job="$job"} == 0
         for: 5m

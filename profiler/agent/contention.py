@@ -76,17 +76,22 @@ def _wait_share(earlier: PodUse | None, use: PodUse, elapsed_s: float) -> float 
 
 
 def _rival_on_cpus(own_uid: str, use: NodeUse, pods: Mapping[str, LocalPod]) -> str | None:
-    """Return the neighbour that is furthest beyond its request, or if none is far, the busiest."""
+    """Return the neighbour that is furthest beyond its request, or if none is far, the busiest.
+
+    The node's own daemons request nothing, so they outweigh such a neighbour only by using more in all.
+    """
     others = {uid: each.cores or 0.0 for uid, each in use.pods.items() if uid != own_uid and uid in pods}
-    outside_cores = (use.cores or 0.0) - (use.pods[own_uid].cores or 0.0) - sum(others.values())
+    in_pods_cores = (use.pods[own_uid].cores or 0.0) + sum(others.values()) + use.passing_cores
+    outside_cores = (use.cores or 0.0) - in_pods_cores
 
-    def blame(cores: float, request_cores: float) -> tuple[float, float]:
-        excess = cores - request_cores
-        return (excess if excess >= _NOTABLE_CORES else 0.0), cores
+    def excess_cores(uid: str) -> float:
+        excess = others[uid] - pods[uid].pod.request_cores
+        return excess if excess >= _NOTABLE_CORES else 0.0
 
-    blames = {uid: blame(cores, pods[uid].pod.request_cores) for uid, cores in others.items()}
-    worst = max(blames, key=blames.__getitem__, default=None)
-    if worst is None or blames[worst] < blame(outside_cores, 0.0):
+    worst = max(others, key=lambda uid: (excess_cores(uid), others[uid]), default=None)
+    if worst is None or outside_cores > others[worst]:
+        return None
+    if outside_cores >= _NOTABLE_CORES and not excess_cores(worst):
         return None
     return pods[worst].pod.uid
 

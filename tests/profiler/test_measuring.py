@@ -7,6 +7,7 @@ import pytest
 
 from rlsched.common.api.node_load import Topology
 from rlsched.common.objects.values import Pod
+from rlsched.profiler.agent.contention import contention_on
 from rlsched.profiler.agent.first_look import FirstLook
 from rlsched.profiler.agent.local_pods import LocalPod
 from rlsched.profiler.agent.measuring import PodMeters
@@ -118,6 +119,26 @@ def test_a_restarted_container_is_measured_anew():
     assert node.run(8, 1.0, rate=5).alone()
     node.started_s = 95.0
     assert node.run(1, 1.0, rate=5).alone() is None
+
+
+@pytest.mark.parametrize(
+    ("request_cores", "outside_cores", "passing_cores", "cause"),
+    [(0.5, 0.8, 0, "hog"), (0.5, 1.2, 0, None), (1.0, 0.8, 0, None), (1.0, 0.1, 0.7, "hog")],
+)
+def test_daemons_are_blamed_before_a_hog_only_if_they_use_more(
+    request_cores, outside_cores, passing_cores, cause
+):
+    requests = {"slow": {"cpu": 20}, "hog": {"cpu": int(1000 * request_cores)}}
+    pods = {
+        uid: LocalPod(Pod("a", uid, uid, requests=own), "main", None, None, 0)
+        for uid, own in requests.items()
+    }
+    totals = CgroupUse(0.0, None, None, None, None, {}, 0)
+    uses = {"slow": PodUse(totals, 0.1), "hog": PodUse(totals, 1.0)}
+    cores = 1.1 + outside_cores + passing_cores
+    earlier, use = (NodeUse(at_s, 0.0, cores, {}, uses, passing_cores=passing_cores) for at_s in (0, 10))
+    slow = contention_on(earlier, use, pods, Topology(cpu_model="x", threads=2, cores=2))["slow"]
+    assert (slow.is_starved, slow.cause_uid) == (True, cause)
 
 
 class NewJob:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from rlsched.common.errors import InputError
 from rlsched.common.objects.workloads import MAX_PODS
 
+from .seeds import is_seed
 from .shell import script_index
 
 _NAME = r"[^\W\d][\w.-]*"
@@ -60,6 +61,10 @@ def _parse(option: str) -> tuple[str, list[str]]:
     if not equals or not re.fullmatch(_NAME, name):
         raise InputError(f"--grid {option!r:.80}: expected NAME=VALUES, as in seed=1..5 or lr=1e-3,3e-4")
     values: list[str] = []
+    if is_seed(name) and name != "seeds" and re.fullmatch(r"[0-9]+-[0-9]+|\[[0-9, ]+\]", text.strip()):
+        raise InputError(
+            f"--grid {name}: {text:.80} would be one seed: write a range as 1..5, or a list as 1,2,3"
+        )
     for item in _split_outside_brackets(text):
         values += _values_of(item.strip(), f"--grid {name}")
         if len(values) > MAX_PODS:

@@ -37,7 +37,11 @@ def qualified(keys):
 
 
 def test_each_promised_key_is_known_on_a_pod_or_a_node():
-    assert set(mentions(r"(?<!\.)rlsched\.io/(?!v1\b)([a-z][\w-]*)")) == {*POD_KEYS, *POD_LABELS, *NODE_KEYS}
+    assert set(mentions(r"(?<!\.)rlsched\.io/(?!v1\b)([a-z][\w-]*\w)")) == {
+        *POD_KEYS,
+        *POD_LABELS,
+        *NODE_KEYS,
+    }
     cluster = [gpu_node("a", labels=qualified(NODE_KEYS)), profile("busy")]
     (placement,) = place(marked(gpu_pod("p"), qualified(POD_LABELS), qualified(POD_KEYS)), cluster=cluster)
     assert (placement.node, placement.basis) == ("a", "measured")

@@ -172,6 +172,7 @@ def test_another_value_joins_the_earlier_ones_of_its_command_and_of_no_other():
     [
         ("--grid lr=1 2 --grid seed=1 -- echo {lr} {seed}", "put commas"),
         ("--grid lr=1 lr=2 -- echo {lr}", "put commas"),
+        ("--grid seed=0-4 -- echo {seed}", "write a range as 1..5"),
         ("-- A=1 python", "put `env` before it"),
         ("-- train.py", "put `python` before it"),
     ],

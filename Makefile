@@ -33,7 +33,7 @@ lint: .venv/.has-dev
 	@mkdir -p .lint/rlsched && for name in $(PACKAGES); do ln -sfn ../../$$name .lint/rlsched/$$name; done
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
-	"$(BIN)/mypy" $(addprefix -p rlsched.,$(PACKAGES)) -m tools.write_reference
+	"$(BIN)/mypy" $(addprefix -p rlsched.,$(PACKAGES)) -m tools.write_reference -m tools.draw_sweep
 	cd .lint && "$(BIN)/lint-imports" ../pyproject.toml --no-cache --no-logo
 
 # The site is written to build/site. A broken link fails the build.

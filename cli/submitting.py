@@ -75,7 +75,7 @@ def submit(
         + "."
     )
     where = folder_option(folder)
-    print_line(f"A process in the background saves each result in {folder} as soon as its job ends.")
+    print_line("A process in the background saves each result as soon as its job ends.")
     print_line(f"`rlsched status{where}` shows them, and `rlsched stop{where}` ends them.")
 
 

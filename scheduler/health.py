@@ -36,11 +36,13 @@ class Health:
     nodes: int | None
 
 
-def scheduler_runs(api: KubeClient) -> bool | None:
+def scheduler_runs(api: KubeClient, *, has_bound_pods: bool) -> bool | None:
     """Return whether a kube-scheduler of ours has renewed its Lease lately, in whichever namespace."""
     try:
         leases = [part_of(each, "spec") for each in api.items(_LEASES, f"metadata.name={SCHEDULER_NAME}")]
     except ApiError:
+        return None
+    if has_bound_pods and not leases:  # It may run without leader election.
         return None
     renewed = [each["renewTime"] for each in leases if each.get("holderIdentity") and each.get("renewTime")]
     return any(time.time() - datetime.fromisoformat(at).timestamp() < _STALE_S for at in renewed)

@@ -111,7 +111,7 @@ def read_cluster_status(api: KubeClient, namespace: str | None) -> ClusterStatus
         round(statistics.fmean(errors), 3) if errors else None,
         len(errors),
         Health(
-            scheduler_runs(api),
+            scheduler_runs(api, has_bound_pods=any(pod.node_name for pod, _ in ours)),
             answers,
             reporting_agents=len(_current(loads, cluster)) if cluster.nodes else None,
             nodes=len(cluster.nodes) or None,

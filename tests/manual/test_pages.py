@@ -123,6 +123,7 @@ def test_running_jobs_on_a_cluster_works_as_written(plane, tmp_path):
         stack.enter_context(StandInNode(plane, "node-1", stack).agent())
         stack.enter_context(rig.scheduler(plane, {}, register_webhook(plane)))
         printed = follow(USING_A_CLUSTER, tmp_path, plane.programs)
+    assert "NO SCHEDULER" not in printed, "this one runs without leader election"
     assert re.search(r"default/sac +node-1 +\d", printed)
     rows = list(csv.DictReader((tmp_path / "first" / "results.csv").read_text("utf-8-sig").splitlines()))
     assert [row["state"] for row in rows] == ["done"] * 4

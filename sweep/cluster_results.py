@@ -100,18 +100,19 @@ class ClusterSweep:
             state = "stopped"
             cause = "the sweep was stopped"
         progress = None
+        is_whole = state != "running"
         is_final = state in ("done", "failed")
         is_log_lost = is_final and not pod
         try:
             if container.started_at:
-                progress = self._progress(pod, container, is_whole=state != "running")
+                progress = self._progress(pod, container, is_whole=is_whole)
         except ApiError as error:
             is_log_lost = is_final and error.status in (400, 404)
             is_final = is_log_lost
             warnings.warn(f"some jobs' logs cannot be read: {_without_name(error, pod)}", stacklevel=1)
         if is_log_lost:
             cause = "; ".join(filter(None, (cause, _LOG_LOST)))
-        log_path = self._save_log(submitted, progress, is_whole=state != "running")
+        log_path = self._save_log(submitted, progress, is_whole=is_whole)
 
         result = self._result(submitted, pod, container, progress, state)
         result.cause = cause

@@ -60,7 +60,7 @@ class ColocatedJob:
 
     def after_losing(self, cpus: int) -> Self:
         """Return the running job as it is once others have taken so many more CPUs for themselves."""
-        return replace(self, lost_cpus=self.lost_cpus + cpus) if cpus else self
+        return replace(self, lost_cpus=self.lost_cpus + cpus)
 
 
 class JobMix(NamedTuple):

@@ -63,10 +63,12 @@ def _job(parent: Parent) -> Iterator[Template]:
     spec = parent.spec(JobSpec)
     template = Template(spec.template, spec.at_once, "spec.template.", labels={JOB: parent.name}, job=spec)
     gang = spec.scheduling.scheduling_policy.gang
-    if gang is not None and not spec.template.spec.scheduling_group.pod_group_name:
+    topology_key = spec.scheduling.scheduling_constraints.topology_key
+    if (gang is not None or topology_key) and not spec.template.spec.scheduling_group.pod_group_name:
         name = f"Job/{parent.name}"
         pod = with_spec(spec.template, scheduling_group=SchedulingGroup(pod_group_name=name))
-        group = PodGroup(gang.min_count or max(1, spec.at_once))
+        size = 1 if gang is None else gang.min_count or max(1, spec.at_once)
+        group = PodGroup(size, topology_key=topology_key)
         template = template._replace(pod=pod, pod_groups={name: group})
     yield template
 

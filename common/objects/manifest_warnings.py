@@ -40,8 +40,8 @@ _SPECS: Mapping[str, type[Schema]] = {
     "PodGroup": PodGroupSpec,
     **dict.fromkeys(RUNTIME_KINDS, RuntimeSpec),
 }
-# These fields of a PodGroup, and of a Job that makes one, say where or in what parts its gang may start.
-_UNCHECKED_FIELDS = ("schedulingConstraints", "subGroupPolicy", "networkTopology")
+# These fields of Volcano's PodGroup and Job say where or in what parts a gang may start.
+_UNCHECKED_FIELDS = ("subGroupPolicy", "networkTopology")
 
 
 def check_manifests(documents: Sequence[Document], warn: Callable[[str], None]) -> None:
@@ -80,7 +80,7 @@ def _warnings(document: Document) -> Iterator[str]:
     """Yield a warning for each misspelt field or kind, and for a kind whose pods rlsched cannot place."""
     if document.kind in _SPECS:
         yield from _misspelt_fields_within(_SPECS[document.kind], document.body.get("spec"))
-    if document.kind in ("PodGroup", "Job", VOLCANO_JOB):
+    if document.kind in ("PodGroup", VOLCANO_JOB):
         yield from _unchecked_fields(part_of(document.body, "spec"))
     if document.kind in TEMPLATES or document.kind in RUNTIME_KINDS:
         for template in _templates(document.body):
@@ -102,12 +102,11 @@ def _warnings(document: Document) -> Iterator[str]:
 
 
 def _unchecked_fields(spec: Json) -> Iterator[str]:
-    """Name the rules for a gang that placement does not model. A batch Job has them under `scheduling`."""
-    for fields in (spec, part_of(spec, "scheduling")):
-        yield from _misspelt_fields(fields, _UNCHECKED_FIELDS)
-        for name in _UNCHECKED_FIELDS:
-            if fields.get(name):
-                yield f"the field {name} is not checked: rlsched may place the gang against it"
+    """Name the rules for a gang that placement does not model."""
+    yield from _misspelt_fields(spec, _UNCHECKED_FIELDS)
+    for name in _UNCHECKED_FIELDS:
+        if spec.get(name):
+            yield f"the field {name} is not checked: rlsched may place the gang against it"
 
 
 def _misspelt_fields_within(annotation: object, value: object) -> Iterator[str]:

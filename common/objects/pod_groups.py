@@ -1,4 +1,4 @@
-"""Read the PodGroups by which Kubernetes, Coscheduling and Volcano give a gang's size."""
+"""Read the PodGroups by which Kubernetes, Coscheduling and Volcano give a gang's size and domain."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -11,7 +11,7 @@ from ..files.schema import Schema
 from .values import NamespacedName, PodGroup
 
 POD_GROUP_VERSIONS = API_VERSIONS["PodGroup"]
-NO_GANG = PodGroup(1)  # This very object stands for a PodGroup whose policy is `basic`.
+NO_GANG = PodGroup(1)  # This very object stands for a PodGroup whose policy is `basic`, with no constraint.
 _Count = Annotated[int, Field(ge=0, strict=True)]
 
 
@@ -28,12 +28,27 @@ class SchedulingPolicy(Schema):
     gang: GangPolicy | None = None
 
 
+class _TopologyConstraint(Schema):
+    key: Annotated[str, Field(min_length=1)]
+
+
+class SchedulingConstraints(Schema):
+    """This parses a Kubernetes PodGroupSchedulingConstraints."""
+
+    topology: Annotated[tuple[_TopologyConstraint, ...], Field(max_length=1)] = ()
+
+    @property
+    def topology_key(self) -> str | None:
+        return self.topology[0].key if self.topology else None
+
+
 class PodGroupSpec(Schema):
     """This is the spec of any of the three PodGroups."""
 
     min_member: _Count = 0
     min_task_member: dict[str, _Count] = Field(default_factory=dict)
     scheduling_policy: SchedulingPolicy | None = None
+    scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
 
 
 class _PodGroupObject(Schema):
@@ -56,11 +71,12 @@ def parse_pod_group(body: object, where: str) -> PodGroup:
     policy = spec.scheduling_policy or SchedulingPolicy()
     if (policy.basic is None) == (policy.gang is None):
         raise InputError(f"{where}: spec.schedulingPolicy: expected either `gang` or `basic: {{}}`")
+    topology_key = spec.scheduling_constraints.topology_key
     if policy.gang is None:
-        return NO_GANG
+        return PodGroup(1, topology_key=topology_key) if topology_key else NO_GANG
     if policy.gang.min_count is None:
         raise InputError(f"{where}: spec.schedulingPolicy.gang.minCount: missing")
-    return PodGroup(policy.gang.min_count)
+    return PodGroup(policy.gang.min_count, topology_key=topology_key)
 
 
 def volcano_pod_group(size: int, size_by_task: Mapping[str, int]) -> PodGroup:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ..files.documents import Document
 from ..files.schema import Schema
-from .pod_groups import SchedulingPolicy
+from .pod_groups import SchedulingConstraints, SchedulingPolicy
 from .schemas import Metadata, PodObject
 from .values import PodGroup
 
@@ -82,6 +82,7 @@ class JobScheduling(Schema):
     """This parses a Kubernetes JobSchedulingConfiguration."""
 
     scheduling_policy: SchedulingPolicy = SchedulingPolicy()
+    scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
 
 
 class JobSpec(Schema):

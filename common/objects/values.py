@@ -146,6 +146,7 @@ class PodGroup(NamedTuple):
 
     size: int
     size_by_task: Mapping[str, int] = {}
+    topology_key: str | None = None  # a node label that must have the same value for all members
 
 
 @dataclass(frozen=True, slots=True)

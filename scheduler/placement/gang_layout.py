@@ -165,7 +165,7 @@ class LayoutSearch:
         """Return the nodes whose domain could hold, by requests, all members that are like this one."""
         class_of = equivalence_classes(self._order)
         count = sum(number == class_of[follower.key] for number in class_of.values())
-        copies = _copies_that_fit(follower, self._cluster.table) * self._fitting(follower)
+        copies = copies_that_fit(follower, self._cluster.table) * self._fitting(follower)
         for conflict in self._topology.conflicts(follower):
             copies[conflict.nodes] = 0
         if one_fits_a_node(follower, self._cluster):
@@ -199,7 +199,7 @@ class LayoutSearch:
         fits_learner = self._fitting(learner)
         idle_cores = np.maximum(0, table.cpus - table.totals.cores)
         actors_on_idle_cores = np.ceil(idle_cores / max(actor.request_cores, 0.1))
-        actors = np.minimum(_copies_that_fit(actor, table), actors_on_idle_cores)
+        actors = np.minimum(copies_that_fit(actor, table), actors_on_idle_cores)
         actors[~self._fitting(actor)] = 0
 
         places: dict[bytes, Mask] = {}  # by their content, so that each is tried once
@@ -307,7 +307,7 @@ class LayoutSearch:
         return refund
 
 
-def _copies_that_fit(pod: Pod, table: NodeTable) -> Floats:
+def copies_that_fit(pod: Pod, table: NodeTable) -> Floats:
     """Return how many copies of a pod each node has room for, by requests alone."""
     copies = table.free("pods")
     for resource, amount in pod.requests.items():

@@ -1,7 +1,8 @@
 """Place a gang whole or not at all: check that it is complete, try a few layouts, and keep the best."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from statistics import fmean
 
 from rlsched.common.objects.membership import MAX_GANG_SIZE
@@ -12,6 +13,7 @@ from rlsched.predictor.sharing.delay import delayed
 from .cluster import Cluster
 from .decide import evaluate_on
 from .decision import Decision, Level, Rejection
+from .gang_domains import offers_in_each_domain
 from .gang_layout import Layout, LayoutSearch
 from .node_predictor import NodePredictor
 from .quorum import gang_size, quorum_of
@@ -66,12 +68,17 @@ def plan_gang(
     if task := quorum.lacking_task(pending):
         return _blocked(pending, f"the gang {gang.name} waits for pods of its task {task}")
 
-    search = LayoutSearch(
-        gang, pending, quorum, cluster, predictor, offered or {}, accepted or {}, drain_cost
+    offered = offered or {}
+    accepted = accepted or {}
+    group = cluster.pod_groups.get(gang)
+    label = group.topology_key if group else None
+    choices = offers_in_each_domain(gang, label, pending, cluster, offered, accepted) if label else [offered]
+    best = _best_layout(
+        LayoutSearch(gang, pending, quorum, cluster, predictor, offers, accepted, drain_cost)
+        for offers in choices
     )
-    best = max(search.layouts(), key=lambda layout: layout.merit)
     if best.failure:
-        return _does_not_fit(gang, pending, best.failure, best.merit.placed)
+        return _does_not_fit(gang, pending, best.failure, best.merit.placed, label)
     if not running and not accepted and _adds_too_little(best, cluster):
         return _better_later(gang, pending, best, cluster.settings.least_gain)
 
@@ -81,6 +88,17 @@ def plan_gang(
     elif lacks_roles([*pending, *running], cluster):
         note += "; its traffic is not counted, since that needs a learner and an actor: set rlsched.io/role"
     return GangPlan({key: _finalise(each, best, predictor, note) for key, each in best.decisions.items()})
+
+
+def _best_layout(searches: Iterable[LayoutSearch]) -> Layout:
+    """Return the best layout of the first search that fits the gang, or else the one that came nearest."""
+    merit = attrgetter("merit")
+    bests = []
+    for search in searches:
+        bests.append(max(search.layouts(), key=merit))
+        if bests[-1].failure is None:
+            break
+    return max(bests, key=merit)
 
 
 def _adds_too_little(layout: Layout, cluster: Cluster) -> bool:
@@ -109,10 +127,13 @@ def _blocked(pending: Sequence[Pod], obstacle: str) -> GangPlan:
     return GangPlan({pod.key: Decision(pod, notes=pod.notes, obstacle=obstacle) for pod in pending})
 
 
-def _does_not_fit(gang: NamespacedName, pending: Sequence[Pod], failure: Decision, placed: int) -> GangPlan:
+def _does_not_fit(
+    gang: NamespacedName, pending: Sequence[Pod], failure: Decision, placed: int, label: str | None
+) -> GangPlan:
     """Give every member the rejections of the one that found no node."""
     cause = "; ".join(failure.rules) or "there are no nodes"
-    obstacle = f"the gang {gang.name} does not fit whole: {cause}"
+    where = f" on nodes with the same {label}" if label else ""
+    obstacle = f"the gang {gang.name} does not fit whole{where}: {cause}"
     note = f"after {placed} of the {len(pending)} waiting members, {failure.pod.name} found no node"
     refusal = replace(failure, candidates=(), scores={}, obstacle=obstacle)
     return GangPlan({pod.key: replace(refusal, pod=pod, notes=(note, *pod.notes)) for pod in pending})

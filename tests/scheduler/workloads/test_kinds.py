@@ -123,10 +123,6 @@ def volcano_group(**spec):
 
 
 WORKERS = {"groupName": "w", "template": template()}
-IN_ONE_RACK = {
-    "schedulingPolicy": {"gang": {"minCount": 1}},
-    "schedulingConstraints": {"topology": [{"key": "rack"}]},
-}
 
 
 @pytest.mark.parametrize(
@@ -155,7 +151,10 @@ IN_ONE_RACK = {
             "mean replicas",
         ),
         (runtime(mlPolicy={"numNode": 2}), "mean numNodes"),
-        (workload("Job", "j", pod("t"), scheduling=IN_ONE_RACK), "schedulingConstraints is not checked"),
+        (
+            workload("Job", "j", pod("t"), scheduling={"schedulingConstraint": {}}),
+            "mean schedulingConstraints",
+        ),
     ],
 )
 def test_what_would_be_misread_gets_a_warning(body, warning):
@@ -170,10 +169,6 @@ def test_what_would_be_misread_gets_a_warning(body, warning):
         (volcano_group(minMembers=3), r"mean minMember\?"),
         (volcano_group(minTaskMembers={"a": 1}), "mean minTaskMember"),
         (volcano_group(subGroupPolicy=[{"subGroupSize": 2}]), "subGroupPolicy is not checked"),
-        (
-            custom("scheduling.k8s.io/v1beta1", "PodGroup", **IN_ONE_RACK),
-            "schedulingConstraints is not checked",
-        ),
     ],
 )
 def test_an_ignored_field_of_a_pod_group_gets_a_warning(group, warning, in_cluster_file):

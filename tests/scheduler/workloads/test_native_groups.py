@@ -53,3 +53,54 @@ def test_a_job_may_ask_for_a_gang_itself(gang, placed):
         "Job", "j", pod("t", cpu=1), parallelism=3, scheduling={"schedulingPolicy": {"gang": gang}}
     )
     assert nodes_of(job, node("a", 2)).count("a") == placed
+
+
+IN_ONE_RACK = {"topology": [{"key": "rack"}]}
+
+
+def racks(*cpus_of_nodes):
+    """Return the nodes a0, a1 and so on in the first rack, and b0, b1 and so on in the second."""
+    return [
+        node(f"{rack}{index}", cpus, labels={"rack": rack})
+        for rack, of_rack in zip("abcdefghijklmnop", cpus_of_nodes, strict=False)
+        for index, cpus in enumerate(of_rack)
+    ]
+
+
+def group_in_one_rack(policy):
+    return custom(
+        "scheduling.k8s.io/v1beta1",
+        "PodGroup",
+        "g",
+        schedulingPolicy=policy,
+        schedulingConstraints=IN_ONE_RACK,
+    )
+
+
+def test_a_gang_goes_to_the_one_rack_that_holds_it():
+    nodes = [*racks(*[[2]] * 12, [1, 1, 1]), node("no-rack", 8)]
+    assert sorted(nodes_of(group_in_one_rack({"gang": {"minCount": 3}}), MEMBERS, nodes)) == [
+        "m0",
+        "m1",
+        "m2",
+    ]
+
+
+@pytest.mark.parametrize("nodes", [racks([2], [2]), [node("no-rack", 8)]])
+def test_a_gang_that_no_rack_holds_waits_and_is_told_why(nodes):
+    group = group_in_one_rack({"gang": {"minCount": 3}})
+    assert nodes_of(group, MEMBERS, nodes) == [None] * 3
+    assert "on nodes with the same rack" in str(place(group, MEMBERS, nodes))
+
+
+@pytest.mark.parametrize("policy", [{"gang": {"minCount": 1}}, {"basic": {}}])
+def test_later_members_join_the_rack_of_those_that_run(policy):
+    running = pod("first", cpu=1, on="a0", schedulingGroup={"podGroupName": "g"})
+    cluster = [*racks([1, 1], [8]), running, group_in_one_rack(policy)]
+    assert nodes_of(MEMBERS[:2], cluster=cluster) == ["a1", None]
+
+
+def test_a_job_asks_for_one_rack_in_its_own_spec():
+    scheduling = {"schedulingPolicy": {"gang": {}}, "schedulingConstraints": IN_ONE_RACK}
+    job = workload("Job", "j", pod("t", cpu=1), parallelism=3, scheduling=scheduling)
+    assert sorted(nodes_of(job, racks([2], [1, 1, 1]))) == ["b0", "b1", "b2"]

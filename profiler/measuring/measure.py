@@ -30,6 +30,7 @@ DEFAULT_DURATION_S = 60.0
 _ROUNDS_BESIDE_COPY = 12
 # A job that waits for a CPU for more than this share of the time that it runs is not running alone.
 _HELD_BACK_SHARE = 0.25
+_BUSY_MACHINE_SHARE = 0.15  # of the CPUs, used by other programs
 _NOTICEABLE_WAIT_SHARE = 0.1  # of the time in which it was measured
 
 
@@ -168,10 +169,12 @@ def _let_run(job: Job, duration_s: float) -> None:
 
 
 def _was_held_back(recording: Recording) -> bool:
-    """Return whether the job queued for a CPU in its solo slices although it had a CPU for each thread."""
+    """Return whether the job queued for a CPU in its solo slices, and not only behind its own threads."""
     usages = [each.usage for each in recording.solo]
-    if any(sum(usage.busy_threads()) > len(usable_cpus()) for usage in usages):
-        return False  # its threads may have waited for each other
+    cpus = len(usable_cpus())
+    has_surplus_threads = any(sum(usage.busy_threads()) > cpus for usage in usages)
+    if has_surplus_threads and recording.others_cpu_s <= _BUSY_MACHINE_SHARE * cpus * recording.own_wall_s:
+        return False
     run_s = sum(usage.run_s for usage in usages)
     wait_s = sum(usage.wait_s for usage in usages)
     solo_s = sum(usage.duration_s for usage in usages)
@@ -192,8 +195,8 @@ def _warnings(recording: Recording, probing: Probing, meter: TrafficMeter | None
         )
     if _was_held_back(recording):
         warnings.append(
-            "The job waited for a CPU although it had cores enough, so other work or a CPU limit held it"
-            " back. Profile it again on a quiet machine."
+            "The job waited for a CPU, so other work or a CPU limit held it back. Profile it again on a"
+            " quiet machine."
         )
     if recording.rate_spread > 0.5:
         warnings.append(

@@ -16,6 +16,7 @@ from ..jobs.warm_up import WARM_UP_SHARE
 from ..system.chain_meters import ChainMeters
 from ..system.gpu import GpuWatch
 from ..system.growth import GrowingProcesses
+from ..system.machine import busy_cpu_s
 from ..system.traffic import TrafficMeter
 from .recording import ProbeSlice, Recording, SoloSlice
 
@@ -177,12 +178,15 @@ class ProbeExperiment:
         sampler = self._sampler
         cpu_before_s = time.process_time()
         wall_before_s = time.monotonic()
+        busy_before_s = busy_cpu_s()
         whole_cycles = sampler.cycle.steps > 0
         measured = sampler.next_slice(sampler.counters_interval_s)
         usage = sampler.read_counters()
         sampler.read_due_resources()
         self._read_traffic(measured.duration_s if self._recording.solo else None)
-        self._recording.own_cpu_s += time.process_time() - cpu_before_s
+        own_cpu_s = time.process_time() - cpu_before_s
+        self._recording.own_cpu_s += own_cpu_s
+        self._recording.others_cpu_s += busy_cpu_s() - busy_before_s - usage.cpu_s - own_cpu_s
         self._recording.own_wall_s += time.monotonic() - wall_before_s
         return SoloSlice(measured, usage, whole_cycles)
 

@@ -67,6 +67,7 @@ class Recording:
     # rlsched spent `own_cpu_s` on watching the job for `own_wall_s`.
     own_cpu_s: float = 0.0
     own_wall_s: float = 0.0
+    others_cpu_s: float = 0.0  # what other programs used of the same CPUs meanwhile
 
     @property
     def cores(self) -> float:

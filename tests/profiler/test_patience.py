@@ -1,6 +1,7 @@
 """A job that reports nothing is told whether it is starved of CPU or silent."""
 
 import os
+import shlex
 import sys
 from contextlib import ExitStack, contextmanager
 
@@ -135,3 +136,14 @@ def test_a_job_at_work_under_a_bar_is_given_time_for_a_slow_first_step():
     script += "print('1/9 [00:01<00:09, 1.2s/it]')\ntime.sleep(60)"
     with Job(Command("slow", (sys.executable, "-c", script))) as job:
         assert wait_for_report(job, 0.5, is_first=True).steps == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("others", [0, 4])
+def test_a_job_with_more_threads_than_cpus_is_warned_only_of_other_work(others):
+    cpus = sorted(os.sched_getaffinity(0))
+    helpers = shlex.join(map(str, BUSY)) + " & "
+    command = ["sh", "-c", helpers * 2 * len(cpus) + shlex.join(map(str, toy()))]
+    with busy_processes(others * len(cpus), cpus):
+        spec = profile(command, name="crowd", steps_regex=STEPS, duration_s=3, restart=False).spec
+    assert any("waited for a CPU" in warning for warning in spec.measurement.warnings) == bool(others)

@@ -28,6 +28,8 @@ _OTHER_WORK = re.compile(
     r"|(?:eval|test|valid)[a-z]*+(?![-_])|sanity"
     r"|process(?:ed|ing) prompts|adding requests)(?![^:=]*(?:rew|return|loss)\w*[:=])"
 )
+# A bar with such a word in its description, or such a figure after its rate, says that it trains.
+_TRAINING = re.compile(r"\b(?:train|learn|epoch|update|iter)|(?:rew|return|loss)\w*[:=]", re.IGNORECASE)
 _SCALE = {"k": 1e3, "M": 1e6, "G": 1e9}
 _MAX_BARS = 32
 
@@ -41,6 +43,7 @@ class _Drawing(NamedTuple):
     total: float | None
     elapsed_s: float
     remaining_s: float
+    shows_training: bool
 
 
 @dataclass(eq=False)
@@ -88,6 +91,8 @@ class Bar:
     def outlasts(self, other: "Bar") -> bool:
         """Return whether this bar has run far longer than the other, or follows it and will run longer."""
         follows = other.is_full and self.first_drawn > other.last_drawn
+        if follows and other.latest.shows_training and not self.latest.shows_training:
+            return False  # It is taken for an evaluation.
         if follows and self.run_s + self.latest.remaining_s > other.run_s:
             return True
         return self.run_s > 2 * other.run_s + 2
@@ -170,6 +175,7 @@ def _parse(figures: re.Match[str]) -> _Drawing | None:
     description = _PERCENTAGE.sub("", before.strip()).rstrip(": ")
     if _OTHER_UNIT.search(figures["unit"]) or _OTHER_WORK.match(description):
         return None
+    after = figures.string[figures.end() : figures.end() + _MAX_DESCRIPTION].partition("\n")[0]
     return _Drawing(
         description=description,
         name=_NUMBER.sub("", description),
@@ -177,6 +183,7 @@ def _parse(figures: re.Match[str]) -> _Drawing | None:
         total=None if figures["total"] in (None, "?") else _amount(figures["total"]),
         elapsed_s=clock_seconds(figures["elapsed"]),
         remaining_s=0.0 if figures["remaining"] in (None, "?") else clock_seconds(figures["remaining"]),
+        shows_training=bool(_TRAINING.search(description) or _TRAINING.search(after)),
     )
 
 

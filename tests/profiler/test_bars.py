@@ -245,3 +245,18 @@ def test_event_files_are_looked_for_where_a_job_works_even_inside_a_system_folde
         finder.note([job.pid])
         assert list(finder.find()) == []
     assert searched == [Path(folder)]
+
+
+@pytest.mark.parametrize(
+    ("first", "figures", "second", "steps"),
+    [
+        ("Training", "", "", 10),
+        ("", ", loss=0.5", "", 10),
+        ("", "", "", 500),
+        ("Training", "", "Epoch 1", 500),
+    ],
+)
+def test_a_longer_bar_takes_over_unless_only_the_first_one_says_that_it_trains(first, figures, second, steps):
+    earlier = [bar(done, 10, done // 5, first).replace("/s]", f"/s{figures}]") for done in (0, 5, 10)]
+    later = [bar(done, 500, done // 10, second, left=50 - done // 10) for done in (0, 100, 500)]
+    assert counter_after(*earlier, "\n", *later).count == steps

@@ -15,9 +15,13 @@ import httpx
 import pytest
 
 from rlsched.profiler import profile
+from rlsched.profiler.doctor.cpu_checks import noisy_neighbour
 from rlsched.profiler.doctor.diagnose import diagnose, run_checks
+from rlsched.profiler.doctor.examination import Examination
+from rlsched.profiler.jobs.counters import Snapshot, ThreadCounters, ThreadId
 from rlsched.profiler.jobs.job import Command
 from rlsched.profiler.system.cgroups import find_cpu_cgroups
+from rlsched.profiler.system.machine import describe_machine
 from tests.support.jvm import build_service
 from tests.support.nvml import install_gpu
 from tests.support.processes import (
@@ -112,6 +116,14 @@ def test_noisy_neighbour():
         finding = only("noisy-neighbour", doctor(pinned(CPUS[-1:], q_job())))
         assert finding["gain"] == pytest.approx(2, rel=0.2)
         assert doctor(pinned(CPUS[:1], q_job())) == {}
+
+
+@pytest.mark.parametrize(("cores", "queued", "gain"), [(0.5, 0.5, 2), (0.05, 0.2, 1.25), (0.05, 0.1, 1)])
+def test_a_job_that_sleeps_gains_no_more_than_the_time_for_which_it_queued(cores, queued, gain):
+    counters = {ThreadId(1, 1): ThreadCounters(run_s=10 * cores, wait_s=10 * queued)}
+    snapshots = [Snapshot(0, [], 0, 0, 0, {}), Snapshot(10, [], 10 * cores, 0, 0, counters)]
+    finding = noisy_neighbour(Examination(describe_machine(), snapshots=snapshots, neighbour_cores=0.9))
+    assert (finding.gain if finding else 1) == pytest.approx(gain, rel=0.05)
 
 
 @long

@@ -62,12 +62,15 @@ class ClusterSweep:
         with ThreadPoolExecutor(_READERS) as pool:
             return list(pool.map(lambda job: self._outcome(job, is_stopping), jobs))
 
-    def store_ended(self) -> bool:
+    def store_ended(self, stored: set[tuple[str, int]]) -> bool:
         """Store the results of the jobs that have ended, and return whether none is left to wait for.
 
-        Raise ApiError if all that is left are logs that cannot be read at present.
+        `stored` has the keys and rounds of results that are known to be in the folder, and gains those found
+        now. Raise ApiError if all that is left are logs that cannot be read at present.
         """
-        unstored = [job for job in self._submission.jobs if not read_outcome(self._folder, job)]
+        unchecked = [job for job in self._submission.jobs if (job.key, job.round) not in stored]
+        stored.update((job.key, job.round) for job in unchecked if read_outcome(self._folder, job))
+        unstored = [job for job in unchecked if (job.key, job.round) not in stored]
         states = [_state_of(*self._job_and_pod(job))[0] for job in unstored]
         ended = [job for job, state in zip(unstored, states, strict=True) if state in ("done", "failed")]
         self.outcomes(ended)

@@ -57,12 +57,13 @@ def revive_collector(folder: Path) -> None:
 def _collect(api: KubeClient, folder: Path, token: str) -> None:
     """Store results until every job has ended, or another collector has taken over."""
     answered_at = time.monotonic()
+    stored: set[tuple[str, int]] = set()
     while _renew(folder, token) and (submission := read_submission(folder)):
         began_at = time.monotonic()
         try:
             sweep = ClusterSweep(api, submission, folder)
             listing_s = time.monotonic() - began_at
-            if sweep.store_ended():
+            if sweep.store_ended(stored):
                 status_of(sweep.outcomes(submission.jobs), submission, folder)
                 return
             answered_at = time.monotonic()

@@ -315,9 +315,9 @@ def test_a_submitted_grid_profiles_itself_and_ends_with_its_results(cluster, ser
 
 
 def test_results_outlast_their_pods_although_nobody_asked_for_the_status(cluster, stack, tmp_path):
-    StandInNode(cluster, "k", stack)
     submit(cluster, tmp_path, 5, "--grid", "seed=1,13")
     assert tagged(tmp_path / "rlsched-run")
+    StandInNode(cluster, "k", stack)  # Only now can the jobs end, and the collector with them.
     eventually(lambda: len(list(tmp_path.glob("*/finished/*.json"))) == 2, 60)
     cluster.delete("Pod")  # as when an autoscaler removes their node
     done, failed = status(tmp_path)["jobs"]
@@ -428,3 +428,17 @@ def test_what_the_api_server_refuses_leaves_nothing_behind(cluster, tmp_path):
     )
     assert (done.returncode, "less than or equal to cpu limit" in done.stderr) == (2, True)
     assert list(tmp_path.iterdir()) == [template]
+
+
+@pytest.mark.long
+def test_submit_says_when_no_node_is_large_enough(cluster, tmp_path):
+    cluster.create(node("small", 2, "64Gi"), node("large", 8, "16Gi"))
+
+    def warnings_at(*requests):
+        flags = ["--kubeconfig", cluster.kubeconfig, "--image", "rl", *requests]
+        done = rlsched("submit", *flags, "--", "true", cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    assert "no node has as much cpu as one job requests" in warnings_at("--cpu", 9)
+    assert warnings_at("--cpu", 8, "--memory", "16Gi") == ""

@@ -24,6 +24,12 @@ def status(
     wait: Annotated[
         bool, Option("--wait", help="Wait for the sweep to end, and exit with 1 unless every job succeeded.")
     ] = False,
+    reward_regex: Annotated[
+        str | None,
+        Option(
+            metavar="RE", help="Rank by this regex's first group, at its last match in each job's output."
+        ),
+    ] = None,
     namespace: Annotated[
         str | None,
         Option("--namespace", "-n", metavar="NS", help="Show this namespace's pods instead of a sweep."),
@@ -36,11 +42,18 @@ def status(
 ) -> None:
     """Show a sweep that runs or has ended, or how fast a cluster's pods run and why others wait."""
     if namespace is None and not all_namespaces:
+        from rlsched.profiler.logs.output import compile_reward_regex
+        from rlsched.sweep.job_logs import with_chosen_rewards
+
+        pattern = None if reward_regex is None else compile_reward_regex(reward_regex)
         found = _wait_for_end(folder, kubeconfig) if wait else read_sweep_status(folder, kubeconfig)
+        if pattern:
+            found.jobs = with_chosen_rewards(found.jobs, folder, pattern)
         show_sweep(found, folder, as_json)
         raise Exit(1 if wait and not all(job.has_succeeded for job in found.jobs) else 0)
-    if wait:
-        raise InputError("--wait is for a sweep: give its --folder, and neither --namespace nor -A")
+    if wait or reward_regex is not None:
+        option = "--wait" if wait else "--reward-regex"
+        raise InputError(f"{option} is for a sweep: give its --folder, and neither --namespace nor -A")
     if (namespace is not None and all_namespaces) or folder != DEFAULT_FOLDER:
         raise InputError("give only one of --folder, --namespace and -A")
     from rlsched.common.files.schema import check_name

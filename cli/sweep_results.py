@@ -46,7 +46,7 @@ def _hints(jobs: Sequence[JobResult]) -> Iterator[str]:
     if succeeded and all(job.steps is None for job in succeeded):
         yield "No steps were found. For lines such as `step 1200`, give --steps-regex 'step (\\d+)'."
     if succeeded and all(job.reward is None and not job.has_diverged for job in succeeded):
-        yield "No reward was found. To have settings ranked, print lines such as `reward=3.5`."
+        yield "No reward was found. To rank by a figure that the jobs print, give `status` --reward-regex."
     if any(job.state == "skipped" for job in jobs):
         yield "Skipped jobs succeeded in an earlier run. If your script has changed since, give --again."
 

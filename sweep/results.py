@@ -59,6 +59,7 @@ class JobResult(BaseModel):
     env: dict[str, str]
     cpus: list[int] | None
     gpus: list[int] | None = None
+    pid: int | None = None  # while it runs on this machine
     log: str
     key: str = ""  # names its record in the folder
 
@@ -89,6 +90,7 @@ class JobResult(BaseModel):
             env={} if job.state == "skipped" else dict(job.group.tuned_env),
             cpus=job.cpus or None,
             gpus=job.gpu_indexes if job.attempts and job.gpu_indexes else None,
+            pid=job.sampler.job.pid if job.sampler else None,
             log=str(job.log_path),
             key=spec.key,
         )
@@ -174,7 +176,12 @@ def table_of_jobs(jobs: Sequence[JobResult]) -> Table:
         ]
         for job in jobs
     ]
-    return Table(("job", "outcome", "time", "steps", "steps/s", "reward"), rows)
+    headings = ["job", "outcome", "time", "steps", "steps/s", "reward"]
+    if any(job.pid for job in jobs):
+        headings.append("pid")
+        for row, job in zip(rows, jobs, strict=True):
+            row.append(str(job.pid or ""))
+    return Table(headings, rows)
 
 
 def table_of_settings(settings: Sequence[Setting]) -> Table:

@@ -22,6 +22,7 @@ from .cpu_shares import CpuShares
 from .folder import Folder, Record
 from .gpus import GPU_REASONS, GpuSharing
 from .job import SweepJob
+from .job_logs import ends_in_a_traceback, mark_new_attempt
 from .memory import MemoryWatch, count_oom_kills
 from .observer import SweepObserver
 from .options import RunOptions
@@ -209,6 +210,7 @@ class Runner:
         command = replace(job.spec.command, env=env)
         if job.spec.origin != "pod":
             command = replace(command, argv=without_hidden_failures(command.argv))
+        mark_new_attempt(job.log_path)
         try:
             process = Job(command, cpus=job.cpus, output=job.log_path)
         except (InputError, OSError) as error:
@@ -328,6 +330,12 @@ class Runner:
             self._profiler.finish(job)
         if state == "done":
             self._record_success(job, process, sampler.alone_s)
+            if ends_in_a_traceback(process.counter.last_lines()):
+                warnings.warn(
+                    f"{job.name} exited with 0, but its output ends in a traceback: see {job.log_path}. A"
+                    " script that begins with `set -eo pipefail` fails when its commands do",
+                    stacklevel=2,
+                )
             return
         job.cause = cause
         job.last_lines = process.counter.last_lines()[-_LAST_LINES:]

@@ -82,6 +82,7 @@ def read_status(path: Path) -> Status:
         for job in status.jobs:
             if job.state in ("running", "paused"):
                 job.state = "stopped"
+                job.pid = None
     return status
 
 

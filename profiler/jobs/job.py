@@ -120,6 +120,7 @@ class Job(RunningJob):
         if word != "started":
             self.stop()
             raise InputError(f"cannot start {self.command.argv[0]!r}: {detail or 'no cause was given'}")
+        self.pid = int(detail)
 
     def now_s(self) -> float:
         now = time.monotonic() if self._paused_at is None else self._paused_at

@@ -23,14 +23,21 @@ _ELAPSED_WITHIN_CHARACTERS = 600  # how far above a step count its elapsed time 
 
 def compile_steps_regex(text: str) -> re.Pattern[str]:
     """Compile a user's steps regex. Raise InputError if it is invalid or has no group for the count."""
+    return _compile(text, "steps", r"put the step count in parentheses, as in 'step=(\d+)'")
+
+
+def compile_reward_regex(text: str) -> re.Pattern[str]:
+    """Compile a user's reward regex. Raise InputError if it is invalid or has no group for the figure."""
+    return _compile(text, "reward", r"put the figure in parentheses, as in 'success=(\S+)'")
+
+
+def _compile(text: str, subject: str, remedy: str) -> re.Pattern[str]:
     try:
         pattern = re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
-        raise InputError(f"the steps regex {text!r} is not valid: {error}") from None
+        raise InputError(f"the {subject} regex {text!r} is not valid: {error}") from None
     if not pattern.groups:
-        raise InputError(
-            f"the steps regex {text!r} has no group: put the step count in parentheses, as in 'step=(\\d+)'"
-        )
+        raise InputError(f"the {subject} regex {text!r} has no group: {remedy}")
     return pattern
 
 

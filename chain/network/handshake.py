@@ -53,7 +53,7 @@ def connect_to_learner(
             failed_handshakes += 1
             cause = "it ended the handshake"
         if failed_handshakes == _MAX_FAILED_HANDSHAKES:
-            hint = "the secret is wrong" if key.is_secret else f"it needs a secret, in {SECRET_VARIABLE}"
+            hint = "the secret is wrong" if key.is_given else f"it needs a secret, in {SECRET_VARIABLE}"
             raise ChainError(f"{address} turned this actor away: {hint}, or it is no learner")
         try:
             deadline.check()

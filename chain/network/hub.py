@@ -222,6 +222,6 @@ def _resolve(address: str, key: SharedKey) -> Address:
         raise ChainError(f"the learner cannot listen at {address}: {error}") from None
     *_, socket_address = min(candidates)  # IPv4 sorts before IPv6
     host = str(socket_address[0])
-    if not (key.is_secret or ipaddress.ip_address(host).is_loopback):
+    if not (key.is_given or ipaddress.ip_address(host).is_loopback):
         raise ChainError(f"other machines can reach {address}, so it needs a secret: set {SECRET_VARIABLE}")
     return Address(host, port)

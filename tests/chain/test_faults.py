@@ -9,7 +9,7 @@ import psutil
 import pytest
 import zmq
 
-from rlsched.chain import Actor, ChainError, Learner, LearnerLost
+from rlsched.chain import Actor, ChainError, Learner, LearnerLost, auth
 from rlsched.chain.auth import SharedKey
 from rlsched.chain.local.unix_socket import UnixEndpoint
 from rlsched.chain.network.handshake import connect_to_learner
@@ -229,3 +229,17 @@ def test_a_forked_child_is_told_to_make_its_own_and_disturbs_nothing(rig):
     os.waitpid(child, 0)
     actor.send({"x": 1})
     assert learner.receive(timeout_s=10).data == {"x": 1}
+
+
+def test_with_no_secret_only_those_who_can_read_the_users_own_key_may_join(monkeypatch, tmp_path):
+    monkeypatch.setattr(auth, "OWN_PASSWORD_FOLDER", tmp_path)
+    with Learner() as learner:
+        Actor(learner.address, timeout_s=20).close()
+        (key,) = tmp_path.iterdir()
+        assert key.stat().st_mode & 0o777 == 0o600
+        key.unlink()  # The next actor then has another key, as another user would.
+        with pytest.raises(ChainError, match="it needs a secret"):
+            Actor(learner.address, timeout_s=20)
+    key.chmod(0o644)
+    with pytest.raises(ChainError, match="only you can read"):
+        Learner()

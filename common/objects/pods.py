@@ -103,6 +103,7 @@ def to_pod(pod: PodObject) -> Pod:
         gpu_memory_bytes=None if gpu_memory is None else math.ceil(gpu_memory),
         gang_name=membership.gang_name,
         gang_size=membership.gang_size,
+        pod_group_name=spec.scheduling_group.pod_group_name or None,
         role=membership.role,
         task=membership.task,
         owner=_owner(metadata) if in_gang or is_movable else None,

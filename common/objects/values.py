@@ -180,6 +180,7 @@ class Pod:
 
     gang_name: str | None = None
     gang_size: int | None = None  # None where a PodGroup or another member gives it
+    pod_group_name: str | None = None  # its Kubernetes PodGroup, which a label may give another `gang_name`
     role: Role | None = None
     # These four are filled in only for members of gangs, and `owner` for movable pods too.
     task: str | None = None  # its part of the gang, for a PodGroup that gives a size for each

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from rlsched.common.objects.values import NamespacedName, ObjectKey, Pod
 
 from ..placement.cluster import Cluster
+from ..placement.gang_domains import Offers
 from ..placement.node_predictor import NodePredictor
-from ..placement.victims import Offers, Preemption, VictimSearch
+from ..placement.victims import Preemption, VictimSearch
 from .attempts import Attempts
 from .cache import SchedulerCache
 from .deadlines import unexpired

@@ -81,6 +81,11 @@ class PodAccounting:
         group = self.pod_groups.get(gang) if gang else None
         return group.size if group else None
 
+    def topology_key_of(self, pod: Pod) -> str | None:
+        """Return the node label in which the pod's PodGroup wants all its members' nodes to agree."""
+        group = self.pod_groups.get(NamespacedName(pod.namespace, pod.pod_group_name or ""))
+        return group.topology_key if group else None
+
     def weight_of(self, pod: Pod) -> float:
         """Return the pod's weight in the yield. A daemon has none, and a whole gang counts as one job."""
         if not pod.is_workload:

@@ -1,8 +1,7 @@
 """Place a gang whole or not at all: check that it is complete, try a few layouts, and keep the best."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from statistics import fmean
 
 from rlsched.common.objects.membership import MAX_GANG_SIZE
@@ -70,13 +69,15 @@ def plan_gang(
 
     offered = offered or {}
     accepted = accepted or {}
-    group = cluster.pod_groups.get(gang)
-    label = group.topology_key if group else None
-    choices = offers_in_each_domain(gang, label, pending, cluster, offered, accepted) if label else [offered]
-    best = _best_layout(
+    label = cluster.topology_key_of(pending[0])
+    choices = [offered]
+    if label:
+        choices = offers_in_each_domain(label, pending, cluster, offered, accepted, drain_cost)
+    searches = (
         LayoutSearch(gang, pending, quorum, cluster, predictor, offers, accepted, drain_cost)
         for offers in choices
     )
+    best = max((layout for search in searches for layout in search.layouts()), key=lambda each: each.merit)
     if best.failure:
         return _does_not_fit(gang, pending, best.failure, best.merit.placed, label)
     if not running and not accepted and _adds_too_little(best, cluster):
@@ -88,17 +89,6 @@ def plan_gang(
     elif lacks_roles([*pending, *running], cluster):
         note += "; its traffic is not counted, since that needs a learner and an actor: set rlsched.io/role"
     return GangPlan({key: _finalise(each, best, predictor, note) for key, each in best.decisions.items()})
-
-
-def _best_layout(searches: Iterable[LayoutSearch]) -> Layout:
-    """Return the best layout of the first search that fits the gang, or else the one that came nearest."""
-    merit = attrgetter("merit")
-    bests = []
-    for search in searches:
-        bests.append(max(search.layouts(), key=merit))
-        if bests[-1].failure is None:
-            break
-    return max(bests, key=merit)
 
 
 def _adds_too_little(layout: Layout, cluster: Cluster) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlsched.common.objects.values import ObjectKey, Pod
+from rlsched.common.objects.values import Pod
 
 from .cluster import Cluster
 from .context import Context
@@ -18,13 +18,12 @@ from .decide import decide
 from .decision import Level
 from .feasible import FeasibleNodes
 from .filters import run_filters
+from .gang_domains import Offers, domains_for
 from .gangs import plan_gang
 from .node_predictor import NodePredictor
 
 _SAMPLED_NODES = 32  # and two more for each member of a gang
 _SEARCH_S = 20.0  # After so long, no more pods are put back on the nodes that are needed.
-
-Offers = Mapping[ObjectKey, Collection[str]]  # the nodes to which some of the pending pods are limited
 
 
 class Preemption(NamedTuple):
@@ -81,10 +80,8 @@ class VictimSearch:
 
     def _sample(self, may_evict: Callable[[Pod], bool]) -> dict[str, list[Pod]]:
         """Return who could be evicted on some nodes that allow the pods, and remove those who are leaving."""
-        nodes = self._allowed_nodes()
-        random.shuffle(nodes)
         victims_by_node = {}
-        for node in nodes:
+        for node in self._nodes_in_random_order():
             lower = [pod for pod in self._cluster.pods_on(node).values() if self._is_lower(pod)]
             leaving = [pod for pod in lower if pod.terminating]
             victims = [pod for pod in lower if not pod.terminating and may_evict(pod)]
@@ -94,6 +91,18 @@ class VictimSearch:
             if len(victims_by_node) >= _SAMPLED_NODES + 2 * (len(self._pending) - 1):
                 break
         return victims_by_node
+
+    def _nodes_in_random_order(self) -> list[str]:
+        """Return the allowed nodes, a whole domain at a time for a gang that must keep to one."""
+        nodes = self._allowed_nodes()
+        random.shuffle(nodes)
+        label = self._cluster.topology_key_of(self._pending[0])
+        if label is None:
+            return nodes
+        domains = domains_for(self._pending[0], label, self._cluster)
+        random.shuffle(domains)
+        place_of = {node: place for place, domain in enumerate(domains) for node in domain}
+        return sorted((node for node in nodes if node in place_of), key=place_of.__getitem__)
 
     def _is_lower(self, pod: Pod) -> bool:
         is_own_member = pod.gang is not None and pod.gang == self._pending[0].gang

@@ -1,10 +1,21 @@
 """Kubernetes' own PodGroup makes a gang."""
 
+import copy
+
 import pytest
 
+from rlsched.common.objects.nodes import parse_node
+from rlsched.common.objects.pods import parse_pod
+from rlsched.common.objects.values import PodGroup
+from rlsched.predictor.model import ModelPredictor
+from rlsched.predictor.sharing.fallback import FallbackPredictor
 from rlsched.profiler import InputError
 from rlsched.scheduler import place
-from tests.support.objects import node, pod, workload
+from rlsched.scheduler.placement.cluster import Cluster
+from rlsched.scheduler.placement.node_predictor import NodePredictor
+from rlsched.scheduler.placement.settings import Settings
+from rlsched.scheduler.placement.victims import VictimSearch
+from tests.support.objects import in_gang, node, pod, profiles, workload
 from tests.support.workloads import custom, nodes_of, reasons_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -104,3 +115,33 @@ def test_a_job_asks_for_one_rack_in_its_own_spec():
     scheduling = {"schedulingPolicy": {"gang": {}}, "schedulingConstraints": IN_ONE_RACK}
     job = workload("Job", "j", pod("t", cpu=1), parallelism=3, scheduling=scheduling)
     assert sorted(nodes_of(job, racks([2], [1, 1, 1]))) == ["b0", "b1", "b2"]
+
+
+def test_the_rack_holds_for_pods_whose_label_gives_the_gang_another_name():
+    members = [in_gang(member, "pong", 3) for member in copy.deepcopy(MEMBERS)]
+    assert nodes_of(group_in_one_rack({"basic": {}}), members, racks([2], [2])) == [None] * 3
+
+
+def test_an_idle_rack_wins_over_a_busy_one_with_more_room_for_requests():
+    busy = [pod(f"busy{index}", "busy", cpu="100m", on="a0") for index in range(8)]
+    members = [pod(name, "busy", cpu="250m", schedulingGroup={"podGroupName": "g"}) for name in "pq"]
+    cluster = [*racks([8], [2]), *busy, *profiles(), group_in_one_rack({"gang": {"minCount": 2}})]
+    assert nodes_of(members, cluster=cluster) == ["b0", "b0"]
+
+
+def test_victims_are_sought_in_one_rack_of_a_large_cluster():
+    cluster = Cluster(Settings())
+    for index in range(320):
+        name = f"n{index}"
+        cluster.set_node(name, parse_node(node(name, labels={"rack": str(index % 40)}), name))
+        cluster.add_pod(parse_pod(pod(f"low{index}", cpu=2, on=name), name), name)
+    bodies = [
+        pod(f"p{index}", cpu=2, priority=1, schedulingGroup={"podGroupName": "g"}) for index in range(6)
+    ]
+    members = [parse_pod(body, "a member") for body in bodies]
+    cluster.set_pod_group(members[0].gang, PodGroup(6, topology_key="rack"))
+    found = VictimSearch(members, {}, cluster, NodePredictor(FallbackPredictor(ModelPredictor()))).run(
+        lambda pod: True
+    )
+    assert len(found.victims) == 6
+    assert len({cluster.nodes[name].labels["rack"] for name in found.nodes}) == 1

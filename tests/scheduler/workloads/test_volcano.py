@@ -5,6 +5,7 @@ import re
 import pytest
 
 from rlsched.common.files.documents import as_documents
+from rlsched.common.objects.values import PodGroup
 from rlsched.common.objects.workloads import read_workloads
 from rlsched.profiler import InputError
 from rlsched.scheduler import place
@@ -47,7 +48,7 @@ def test_a_volcano_job_has_the_pod_group_that_its_controller_makes(actors, spec,
     job = volcano_job(task("learner", 1), task("actor", 4, **actors), **spec)
     job["metadata"]["uid"] = "123"
     learner, _ = read_workloads(list(as_documents(job, "input")))
-    assert learner.pod_groups == {"j-123": group}
+    assert learner.pod_groups == {"j-123": PodGroup(*group)}
     assert [(each.gang_name, each.task, each.role) for each in pods_of(job)] == [
         ("j-123", "learner", "learner"),
         ("j-123", "actor", "actor"),

@@ -53,12 +53,16 @@ def print_cluster_status(status: ClusterStatus, as_json: bool) -> None:
 
 
 def _health_sentences(health: Health) -> Iterator[str]:
-    if health.scheduler_runs is not None:
+    if health.service_is_unreachable:
+        yield "KUBE-SCHEDULER CANNOT REACH RLSCHED'S SERVICE, so pods wait."
+    elif health.scheduler_runs is not None:
         yield (
             "The scheduler is running." if health.scheduler_runs else "NO SCHEDULER IS RUNNING, so pods wait."
         )
     if health.webhook_answers:
         yield "The webhook answers."
+    elif health.webhook_is_installed is False:
+        yield "No webhook is installed, which only managed namespaces need."
     elif health.webhook_answers is not None:
         yield "THE WEBHOOK DOES NOT ANSWER, so managed namespaces' new pods are left as they are."
     if health.nodes:

@@ -1,6 +1,7 @@
 """Tell from the API server alone whether rlsched's scheduler, webhook and agents are at work."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,6 +12,7 @@ from rlsched.common.objects.raw import part_of
 from rlsched.common.objects.values import SCHEDULER_NAME
 
 _LEASES = "/apis/coordination.k8s.io/v1/leases"
+_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 _STALE_S = 60.0  # A Lease is renewed every few seconds, but two machines' clocks may differ.
 # It passes the strictest of the Pod Security Standards.
 _PROBE_SPEC = {
@@ -31,6 +33,8 @@ class Health:
     """Health describes rlsched's own parts. A field is None if the user may not find it out."""
 
     scheduler_runs: bool | None
+    service_is_unreachable: bool  # kube-scheduler says so of a pod that waits
+    webhook_is_installed: bool | None
     webhook_answers: bool | None
     reporting_agents: int | None
     nodes: int | None
@@ -46,6 +50,20 @@ def scheduler_runs(api: KubeClient, *, has_bound_pods: bool) -> bool | None:
         return None
     renewed = [each["renewTime"] for each in leases if each.get("holderIdentity") and each.get("renewTime")]
     return any(time.time() - datetime.fromisoformat(at).timestamp() < _STALE_S for at in renewed)
+
+
+def service_is_unreachable(reasons_to_wait: Iterable[str]) -> bool:
+    """Return whether kube-scheduler gives a failed call to the service as any pod's reason to wait."""
+    return any('/extender/filter": ' in reason for reason in reasons_to_wait)
+
+
+def webhook_is_installed(api: KubeClient) -> bool | None:
+    """Return whether the API server has been told of rlsched's webhook."""
+    try:
+        webhooks = [each for body in api.items(_WEBHOOKS) for each in body.get("webhooks") or ()]
+    except ApiError:
+        return None
+    return any(each["name"].endswith("rlsched.io") for each in webhooks)
 
 
 def webhook_answers(api: KubeClient, namespace: str) -> bool | None:

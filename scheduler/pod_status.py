@@ -30,7 +30,7 @@ from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.profile_summary import ProfileSummary
 from rlsched.profiler.logs.log import as_number
 
-from .health import Health, scheduler_runs, webhook_answers
+from .health import Health, scheduler_runs, service_is_unreachable, webhook_answers, webhook_is_installed
 from .placement.cluster import Cluster
 from .placement.speeds import SLOWED_BELOW, MeasuredSpeed, measured_speeds
 
@@ -106,12 +106,15 @@ def read_cluster_status(api: KubeClient, namespace: str | None) -> ClusterStatus
     ours = [
         (pod, body) for pod, body in zip(pods, bodies, strict=True) if pod.scheduler_name == SCHEDULER_NAME
     ]
+    statuses = [_status_of(pod, body, speeds.get(pod.key), cluster) for pod, body in ours]
     return ClusterStatus(
-        [_status_of(pod, body, speeds.get(pod.key), cluster) for pod, body in ours],
+        statuses,
         round(statistics.fmean(errors), 3) if errors else None,
         len(errors),
         Health(
             scheduler_runs(api, has_bound_pods=any(pod.node_name for pod, _ in ours)),
+            service_is_unreachable(pod.waits_for or "" for pod in statuses),
+            answers or webhook_is_installed(api),
             answers,
             reporting_agents=len(_current(loads, cluster)) if cluster.nodes else None,
             nodes=len(cluster.nodes) or None,

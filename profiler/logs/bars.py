@@ -32,6 +32,7 @@ _OTHER_WORK = re.compile(
 _TRAINING = re.compile(r"\b(?:train|learn|epoch|update|iter)|(?:rew|return|loss)\w*[:=]", re.IGNORECASE)
 _SCALE = {"k": 1e3, "M": 1e6, "G": 1e9}
 _MAX_BARS = 32
+_LONGEST_EVALUATION = 5  # times the training. A longer bar shows that the first was only a preparation.
 
 
 class _Drawing(NamedTuple):
@@ -92,7 +93,7 @@ class Bar:
         """Return whether this bar has run far longer than the other, or follows it and will run longer."""
         follows = other.is_full and self.first_drawn > other.last_drawn
         if follows and other.latest.shows_training and not self.latest.shows_training:
-            return False  # It is taken for an evaluation.
+            return self.run_s + self.latest.remaining_s > _LONGEST_EVALUATION * max(1.0, other.run_s)
         if follows and self.run_s + self.latest.remaining_s > other.run_s:
             return True
         return self.run_s > 2 * other.run_s + 2

@@ -152,6 +152,8 @@ def test_a_log_file_takes_over_only_from_a_bar_that_ended_long_ago(monkeypatch):
             None,
         ),
         ("reward: nan\n", None),
+        ("[09:10:54] step 400/400 | return 5.5 | success 100%\n", 5.5),
+        ("step 3 return -2\n    if x == 1: return 7\n", -2),
         ("step 1 mean_reward 2\nstep 2 eval_return 10\n" * 2, 10),
         ("mean_reward=1\nmean_reward=2\nFINAL eval score: 9\n", 9),
         ("eval_score: 9\nmean_reward=1\nmean_reward=2\n", 2),
@@ -248,15 +250,16 @@ def test_event_files_are_looked_for_where_a_job_works_even_inside_a_system_folde
 
 
 @pytest.mark.parametrize(
-    ("first", "figures", "second", "steps"),
+    ("first", "figures", "second", "seconds", "steps"),
     [
-        ("Training", "", "", 10),
-        ("", ", loss=0.5", "", 10),
-        ("", "", "", 500),
-        ("Training", "", "Epoch 1", 500),
+        ("Training", "", "", 30, 10),
+        ("", ", loss=0.5", "", 30, 10),
+        ("", "", "", 30, 500),
+        ("Training", "", "Epoch 1", 30, 500),
+        ("BC epoch", "", "", 55, 500),
     ],
 )
-def test_a_longer_bar_takes_over_unless_only_the_first_one_says_that_it_trains(first, figures, second, steps):
-    earlier = [bar(done, 10, done // 5, first).replace("/s]", f"/s{figures}]") for done in (0, 5, 10)]
-    later = [bar(done, 500, done // 10, second, left=50 - done // 10) for done in (0, 100, 500)]
+def test_a_longer_bar_after_the_training_is_taken_for_its_evaluation(first, figures, second, seconds, steps):
+    earlier = [bar(done, 10, done, first).replace("/s]", f"/s{figures}]") for done in (0, 5, 10)]
+    later = [bar(100 * fifth, 500, seconds * fifth // 5, second) for fifth in (0, 1, 5)]
     assert counter_after(*earlier, "\n", *later).count == steps

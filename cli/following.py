@@ -50,6 +50,8 @@ def status(
         if pattern:
             found.jobs = with_chosen_rewards(found.jobs, folder, pattern)
         show_sweep(found, folder, as_json)
+        if pattern and not as_json:
+            print_line("The rewards above are what --reward-regex matched. The files keep their own.")
         raise Exit(1 if wait and not all(job.has_succeeded for job in found.jobs) else 0)
     if wait or reward_regex is not None:
         option = "--wait" if wait else "--reward-regex"

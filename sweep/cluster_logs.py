@@ -17,6 +17,7 @@ class Progress(NamedTuple):
     steps: float | None
     steps_per_s: float | None
     rewards: RewardSeries | None
+    last_lines: list[str]
 
 
 def read_progress(log: bytes, steps_regex: str | None) -> Progress:
@@ -38,6 +39,5 @@ def read_progress(log: bytes, steps_regex: str | None) -> Progress:
     rate = None
     if first and last and last.at_s > first.at_s and counter.count is not None:
         rate = (last.steps - first.steps) / (last.at_s - first.at_s)
-    return Progress(
-        b"".join(text + b"\n" for _, _, text in lines), counter.count, rate, counter.output.rewards
-    )
+    printed = b"".join(text + b"\n" for _, _, text in lines)
+    return Progress(printed, counter.count, rate, counter.output.rewards, counter.last_lines())

@@ -24,6 +24,7 @@ from rlsched.scheduler.report.timeline import JobHistory, JobState
 
 from .cluster_logs import Progress, read_progress
 from .folder import REPORT_NAME, RESULTS_NAME, Folder
+from .hidden_crashes import HIDDEN_CRASH, hides_a_crash
 from .params import distinct_names
 from .report import cluster_page
 from .results import JobResult, as_csv
@@ -113,6 +114,9 @@ class ClusterSweep:
             is_log_lost = is_final and error.status in (400, 404)
             is_final = is_log_lost
             warnings.warn(f"some jobs' logs cannot be read: {_without_name(error, pod)}", stacklevel=1)
+        if state == "done" and progress and hides_a_crash(container.command, progress.last_lines):
+            state = "failed"
+            cause = HIDDEN_CRASH
         if is_log_lost:
             cause = "; ".join(filter(None, (cause, _LOG_LOST)))
         log_path = self._save_log(submitted, progress, is_whole=is_whole)
@@ -206,6 +210,7 @@ def status_of(outcomes: Sequence[Outcome], submission: Submission, path: Path) -
     names = distinct_names([result.params for result in results], [job.name for job in submission.jobs])
     for result, name in zip(results, names, strict=True):
         result.name = name
+        result.log = str(path / "logs" / Path(result.log).name)  # Another process may have stored it.
     curves = {each.result.key: [CurvePoint(*point) for point in each.curve] for each in outcomes}
     folder = Folder(path)
     folder.save(RESULTS_NAME, as_csv(results))
@@ -265,4 +270,4 @@ def _time_left_s(results: Sequence[JobResult]) -> float | None:
         return None
     usual_s = statistics.fmean(durations_s)
     waiting_s = [usual_s for each in results if each.state == "waiting"]
-    return end_of_queue_s([max(0.0, usual_s - age_s) for age_s in ages_s], waiting_s)
+    return end_of_queue_s([max(0.0, usual_s - age_s) for age_s in ages_s], waiting_s) or None

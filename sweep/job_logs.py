@@ -1,4 +1,4 @@
-"""Mark where each attempt begins in a job's log, and read how the last one ended."""
+"""Mark where each attempt begins in a job's log, and read a reward of the user's choice from the last one."""
 
 import math
 import re
@@ -15,9 +15,7 @@ from .results import JobResult
 
 _ATTEMPT_MARK = "--- rlsched starts this job again"
 _LONGEST_LINE = 2**16  # A longer one is read in parts.
-_LAST_FRAME = re.compile(r'^  File ".*", line \d+.*\n(?:    .*\n)*[\w.]*(?:Error|Exception)\b', re.MULTILINE)
-# Python prints these as it shuts down, and its workers when their parent has gone.
-_HARMLESS = re.compile(r"^(?:Exception ignored|EOFError|BrokenPipeError)", re.MULTILINE)
+_THOUSANDS_MARK = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 
 
 def mark_new_attempt(log: Path) -> None:
@@ -28,35 +26,42 @@ def mark_new_attempt(log: Path) -> None:
                 file.write(f"\n{_ATTEMPT_MARK}, at {timestamp()}\n")
 
 
-def ends_in_a_traceback(last_lines: Sequence[str]) -> bool:
-    """Return whether a job's last few lines show that a Python program died of an exception."""
-    text = "\n".join(last_lines)
-    return bool(_LAST_FRAME.search(text)) and not _HARMLESS.search(text)
-
-
 def with_chosen_rewards(jobs: Sequence[JobResult], folder: Path, pattern: re.Pattern[str]) -> list[JobResult]:
     """Return the results, each with the last figure that the pattern finds in its log as the reward."""
     figures = [_last_figure(folder / "logs" / Path(job.log).name, pattern) for job in jobs]
     if all(figure is None for figure in figures) and any(job.has_succeeded for job in jobs):
-        raise InputError(f"the reward regex '{pattern.pattern}' finds no number in {folder / 'logs'}")
+        raise InputError(f"the reward regex '{pattern.pattern}' matches no line in {folder / 'logs'}")
     return [_with_reward(job, figure) for job, figure in zip(jobs, figures, strict=True)]
 
 
 def _with_reward(job: JobResult, figure: float | None) -> JobResult:
-    has_diverged = figure is not None and not math.isfinite(figure)
-    reward = None if has_diverged else figure
-    return job.model_copy(update={"reward": reward, "reward_name": None, "has_diverged": has_diverged})
+    is_finite = figure is None or math.isfinite(figure)
+    changes = {
+        "reward": figure if is_finite else None,
+        "reward_name": None,
+        "has_diverged": job.has_diverged or not is_finite,
+    }
+    return job.model_copy(update=changes)
 
 
 def _last_figure(log: Path, pattern: re.Pattern[str]) -> float | None:
-    """Return the last number that the pattern's group captures in the job's latest attempt."""
-    figure = None
+    """Return the number in the pattern's last match. Raise InputError if that holds none."""
+    text = _last_capture(log, pattern)
+    if text is None:
+        return None
+    with suppress(ValueError):
+        return float(_THOUSANDS_MARK.sub("", text.strip().rstrip("%.,;)")))
+    raise InputError(f"{log}: the reward regex last matched {text[:60]!r}, which is not a number")
+
+
+def _last_capture(log: Path, pattern: re.Pattern[str]) -> str | None:
+    """Return what the pattern's first group last captures in the job's latest attempt."""
+    captured = None
     with suppress(OSError), log.open(errors="replace") as file:
         for line in iter(partial(file.readline, _LONGEST_LINE), ""):
             if line.startswith(_ATTEMPT_MARK):
-                figure = None
+                captured = None
                 continue
             for match in pattern.finditer(without_colours(line)):
-                with suppress(ValueError):
-                    figure = float((match[1] or "").rstrip(".,;"))
-    return figure
+                captured = match[1] or captured
+    return captured

@@ -12,6 +12,7 @@ from rlsched.common.errors import InputError
 from rlsched.common.formatting import rounded, show_bytes, timestamp
 from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import FallbackPredictor
+from rlsched.profiler.jobs.attached import STEPS_REGEX_VARIABLE
 from rlsched.profiler.jobs.job import Job, describe_exit
 from rlsched.profiler.jobs.sampler import Sampler
 from rlsched.profiler.measuring.passive import light_plan
@@ -21,8 +22,9 @@ from rlsched.scheduler.report.timeline import JobState
 from .cpu_shares import CpuShares
 from .folder import Folder, Record
 from .gpus import GPU_REASONS, GpuSharing
+from .hidden_crashes import HIDDEN_CRASH, hides_a_crash
 from .job import SweepJob
-from .job_logs import ends_in_a_traceback, mark_new_attempt
+from .job_logs import mark_new_attempt
 from .memory import MemoryWatch, count_oom_kills
 from .observer import SweepObserver
 from .options import RunOptions
@@ -196,6 +198,8 @@ class Runner:
             self._alive[job].job.resume()
             return
         env = {**job.spec.command.env, **job.group.tuned_env, **self._gpus.environment(job)}
+        if steps_regex := job.spec.command.steps_regex:
+            env[STEPS_REGEX_VARIABLE] = steps_regex
         self._gpus.note_start(job, self._alive)
         if job.group.starts_confined:
             job.cpus = self._cpu_shares.pick(self._running(), job.group.tuned_threads)
@@ -316,6 +320,9 @@ class Runner:
                 f"{job.name} left processes running, which are ended: end it with `wait` to keep them",
                 stacklevel=2,
             )
+        if state == "done" and hides_a_crash(job.spec.command.argv, process.counter.last_lines()):
+            state = "failed"
+            cause = HIDDEN_CRASH
         process.terminate()
         self._terminating[job] = process
 
@@ -330,12 +337,6 @@ class Runner:
             self._profiler.finish(job)
         if state == "done":
             self._record_success(job, process, sampler.alone_s)
-            if ends_in_a_traceback(process.counter.last_lines()):
-                warnings.warn(
-                    f"{job.name} exited with 0, but its output ends in a traceback: see {job.log_path}. A"
-                    " script that begins with `set -eo pipefail` fails when its commands do",
-                    stacklevel=2,
-                )
             return
         job.cause = cause
         job.last_lines = process.counter.last_lines()[-_LAST_LINES:]

@@ -104,7 +104,8 @@ def time_left_s(jobs: Sequence[SweepJob]) -> float | None:
         return max(0.0, mean_s.get(job.group, usual_s) - age_s)
 
     waiting = [job for job in jobs if job.state in ("waiting", "paused")]
-    return end_of_queue_s(list(map(left_s, running)), list(map(left_s, waiting)))
+    # With no time left, the jobs have outlasted the estimate, which then says nothing.
+    return end_of_queue_s(list(map(left_s, running)), list(map(left_s, waiting))) or None
 
 
 def end_of_queue_s(running_s: Sequence[float], waiting_s: Sequence[float]) -> float:

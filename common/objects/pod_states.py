@@ -12,6 +12,7 @@ class JobContainer(NamedTuple):
     """A JobContainer says how a pod's first container stands."""
 
     name: str
+    command: list[str]
     variables: dict[str, str]  # those that the pod gives as text
     started_at: datetime | None
     finished_at: datetime | None
@@ -35,6 +36,7 @@ def job_container(pod: Json) -> JobContainer:
         )
     return JobContainer(
         name,
+        container.get("command") or [],
         {each["name"]: each["value"] for each in container.get("env") or () if "value" in each},
         datetime.fromisoformat(started) if started and not started.startswith("1970") else None,
         datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None,

@@ -13,6 +13,8 @@ from rlsched.common.files.disk import naming_failures
 
 from .running import JobFinished, RunningJob
 
+STEPS_REGEX_VARIABLE = "RLSCHED_STEPS_REGEX"  # A sweep leaves its regex here, for whoever attaches to a job.
+
 
 class AttachedJob(RunningJob):
     """An AttachedJob is a process that something else started. Its steps are read from its logs."""
@@ -35,6 +37,9 @@ class AttachedJob(RunningJob):
                     raise InputError(f"{log}: cannot be followed: it is not a plain file")
                 log.open("rb").close()
         self._named_log = log
+        if steps_regex is None:
+            with suppress(psutil.Error):
+                steps_regex = self._root.environ().get(STEPS_REGEX_VARIABLE)
         super().__init__(f"process {pid}", steps_regex, log, on_wait)
 
     def processes(self) -> list[psutil.Process]:

@@ -369,6 +369,9 @@ def test_status_says_which_parts_are_at_work(cluster, service):
     service.stop()
     try:
         assert json.loads(ask("-A", "--json").stdout)["health"]["webhook_answers"] is False
+        cluster.create(pod("waits", schedulerName="rlsched"))
+        eventually(lambda: "CANNOT REACH" in ask("-A").stdout)
+        assert "THE WEBHOOK DOES NOT ANSWER" in ask("-A").stdout
     finally:
         service.start()
 
@@ -442,3 +445,12 @@ def test_submit_says_when_no_node_is_large_enough(cluster, tmp_path):
 
     assert "no node has as much cpu as one job requests" in warnings_at("--cpu", 9)
     assert warnings_at("--cpu", 8, "--memory", "16Gi") == ""
+
+
+@pytest.mark.long
+def test_a_submitted_job_whose_shell_hides_a_crash_has_failed(cluster, stack, tmp_path):
+    StandInNode(cluster, "o", stack)
+    command = ["sh", "-c", f"{sys.executable} -c 1/0; echo finished"]
+    rlsched("submit", "--kubeconfig", cluster.kubeconfig, "--image", "rl", "--", *command, cwd=tmp_path)
+    ended = rlsched("status", "--wait", cwd=tmp_path)
+    assert (ended.returncode, "although its script exited with 0" in ended.stdout) == (1, True)

@@ -1,6 +1,7 @@
 """A job's log keeps its attempts apart, shows a hidden crash, and gives any figure to rank by."""
 
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rlsched.sweep.job_logs import ends_in_a_traceback
+from rlsched.sweep.hidden_crashes import hides_a_crash
 from rlsched.sweep.status import read_status
-from tests.support.processes import RLSCHED, eventually, rlsched, running, toy
+from tests.support.processes import RLSCHED, STEPS, eventually, rlsched, running, toy
 from tests.support.sweeps import sweep
 
 FOLDER = Path("rlsched-run")
@@ -19,20 +20,26 @@ FOLDER = Path("rlsched-run")
 def test_a_finished_sweep_is_ranked_by_a_chosen_figure_of_each_jobs_last_attempt(tmp_path):
     lines = [
         r"echo reward=9 wins=0.1; printf '\033[1mwins=0.25\033[0m, at last\r\n'",
-        "echo reward=1 wins=1e-1 wins=0.75.",
+        "echo reward=1 wins=1e-1 wins=4,500%.",
         "echo wins=0.5; echo wins=nan",
         "test -e tried || { touch tried; printf wins=0.9; false; }",
     ]
     assert rlsched("run", "-f", sweep(*lines, tmp_path=tmp_path), "--retries", 1).returncode == 0
     stored = (FOLDER / "results.csv").read_text()
     jobs = json.loads(rlsched("status", "--reward-regex", r"wins=(\S+)", "--json").stdout)["jobs"]
-    assert [job["reward"] for job in jobs] == [0.25, 0.75, None, None]
+    assert [job["reward"] for job in jobs] == [0.25, 4500, None, None]
     assert [job["has_diverged"] for job in jobs] == [False, False, True, False]
     assert Path(jobs[3]["log"]).read_text().startswith("wins=0.9\n--- rlsched starts this job again, at 2")
     assert "rlsched" not in Path(jobs[0]["log"]).read_text()
     assert (FOLDER / "results.csv").read_text() == stored
 
-    for regex, cause in [("wins", "has no group"), ("(", "is not valid"), (r"loss=(\S+)", "finds no number")]:
+    slips = {
+        "wins": "has no group",
+        "(": "is not valid",
+        "loss=(.)": "matches no line",
+        "(w)ins": "matched 'w'",
+    }
+    for regex, cause in slips.items():
         refused = rlsched("status", "--reward-regex", regex)
         assert (refused.returncode, cause in refused.stderr) == (2, True), refused.stderr
 
@@ -49,24 +56,45 @@ def test_a_finished_sweep_is_ranked_by_a_chosen_figure_of_each_jobs_last_attempt
 )
 def test_a_crash_is_told_from_the_noise_of_a_normal_end(code, is_a_crash):
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False).stderr
-    assert ends_in_a_traceback([*printed.splitlines(), "all done"]) == is_a_crash
+    assert hides_a_crash(["./go.sh"], [*printed.splitlines(), "all done"]) == is_a_crash
 
 
-@pytest.mark.long
-def test_a_script_that_hides_a_crash_gets_a_warning():
-    Path("train.sh").write_text(f"{sys.executable} -c '1 / 0' | tee copy.log\n")
-    assert (
-        "exited with 0, but its output ends in a traceback" in rlsched("run", "--", "sh", "train.sh").stderr
+@pytest.mark.parametrize(
+    ("command", "is_hidden"),
+    [
+        ("bash go.sh 1", True),
+        ("env A=1 sh go", True),
+        ("bash -c 'python t.py; echo done'", True),
+        ("sh -c 'python t.py | tee log'", True),
+        ("bash -c 'cd a && ./go.sh'", True),
+        ("python t.py --hash 1", False),
+        ("bash -c 'cd a && python t.py &> log'", False),
+        ("bash -c 'python t.py; python plot.py || true'", False),
+    ],
+)
+def test_only_a_shell_can_hide_a_crash_and_only_if_it_was_not_told_to(command, is_hidden):
+    last_lines = ['  File "t.py", line 1, in <module>', "ValueError: no"]
+    assert hides_a_crash(shlex.split(command), last_lines) == is_hidden
+
+
+def test_a_job_whose_script_hides_a_crash_has_failed_and_runs_again():
+    Path("train.sh").write_text(f"{sys.executable} -c 'open(\"data\")' | tee copy.log; echo finished\n")
+    crashed = subprocess.run(
+        [RLSCHED, "run", "--", "sh", "train.sh"], capture_output=True, text=True, check=False
     )
+    assert (crashed.returncode, "although its script exited with 0" in crashed.stderr) == (1, True)
+    Path("data").touch()
+    assert rlsched("run", "--", "sh", "train.sh").returncode == 0
+    assert read_status(FOLDER).jobs[0].state == "done"
 
 
 @pytest.mark.long
 def test_status_gives_the_process_id_that_the_doctor_needs():
-    with running([RLSCHED, "run", "--", *toy()]):
+    with running([RLSCHED, "run", "--steps-regex", STEPS, "--", *toy()]):
         eventually(lambda: (FOLDER / "status.json").exists() and read_status(FOLDER).jobs[0].pid)
         pid = read_status(FOLDER).jobs[0].pid
         assert psutil.Process(pid).cmdline() == list(map(str, toy()))
         assert str(pid) in rlsched("status").stdout
-        seen = rlsched("doctor", "--pid", pid, "--duration", 3, "--steps-regex", r"steps?=(\d+)", "--json")
+        seen = rlsched("doctor", "--pid", pid, "--duration", 3, "--json")
         assert json.loads(seen.stdout)["steps_per_s"] > 0, seen.stderr
     assert read_status(FOLDER).jobs[0].pid is None

@@ -97,3 +97,5 @@ def test_the_time_left_follows_from_the_jobs_that_have_ended():
     done.state = "done"
     done.duration_s = 100
     assert (len(waiting), time_left_s(jobs)) == (3, 230)
+    done.duration_s = 50
+    assert time_left_s([done, old]) is None

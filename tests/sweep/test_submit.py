@@ -161,4 +161,4 @@ def test_progress_is_read_from_a_log_with_the_kubelets_times():
     assert progress.text.splitlines() == lines
     assert 0 < progress.steps_per_s < progress.steps
     assert len(progress.rewards.curve) > 3
-    assert read_progress(b"", None)[1:] == (None, None, None)
+    assert read_progress(b"", None)[1:] == (None, None, None, [])

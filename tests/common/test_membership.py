@@ -123,7 +123,7 @@ def test_a_workload_reference_is_said_to_have_no_effect():
     ],
 )
 def test_a_listed_pod_group_is_read_without_its_version(spec, group):
-    assert parse_pod_group({"spec": spec}, "test") == group
+    assert parse_pod_group({"spec": spec}, "test") == PodGroup(*group)
 
 
 def test_a_pod_group_lasts_while_any_version_has_it():

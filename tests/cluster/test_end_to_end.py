@@ -7,6 +7,7 @@ import pytest
 from rlsched.profiler import read_profiles
 from tests.support.objects import node, pod
 from tests.support.processes import eventually, rlsched, sb3
+from tests.support.quiet import ahead_of_other_work
 
 JOBS = {
     "first": ("SAC", "Pendulum-v1", "--threads", 2),
@@ -20,7 +21,8 @@ def profiled(tmp_path_factory):
     """The names say nothing about the jobs, so only measurements can tell them apart."""
     folder = tmp_path_factory.mktemp("profiles")
     for name, args in JOBS.items():
-        done = rlsched("profile", "-o", folder / f"{name}.yaml", "--duration", 15, "--", *sb3(*args))
+        with ahead_of_other_work():
+            done = rlsched("profile", "-o", folder / f"{name}.yaml", "--duration", 15, "--", *sb3(*args))
         assert done.returncode == 0, done.stderr
     return folder
 

@@ -18,6 +18,7 @@ from rlsched.profiler.logs.tables import Csv, Monitor
 from rlsched.scheduler import place
 from tests.support.objects import node, pod
 from tests.support.processes import STEPS, q_job, rlsched, running, toy
+from tests.support.quiet import ahead_of_other_work
 
 UNBUFFERED = {**os.environ, "PYTHONUNBUFFERED": "1"}
 
@@ -91,6 +92,7 @@ def test_a_job_whose_output_goes_to_a_file_is_read_from_there(tmp_path):
     )
 
 
+@ahead_of_other_work()
 def test_attaching_only_reads(tmp_path):
     with running(toy("--busy", "--report-every", 1), tmp_path / "out", env=UNBUFFERED) as job:
         process = psutil.Process(job.pid)

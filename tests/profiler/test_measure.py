@@ -9,6 +9,7 @@ import pytest
 
 from rlsched.profiler import InputError, JobError, profile
 from tests.support.processes import STEPS, sb3, toy
+from tests.support.quiet import ahead_of_other_work
 
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
 
@@ -17,6 +18,7 @@ def measure(command, duration_s=4, **options):
     return profile(command, name="toy", steps_regex=STEPS, duration_s=duration_s, **options).spec
 
 
+@ahead_of_other_work()
 def test_a_busy_job_uses_one_core_and_gets_its_fair_share_under_pressure():
     spec = measure(toy("--busy", "--report-every", 1), 8)
     assert spec.steps_per_s == pytest.approx(100, rel=0.15)

@@ -60,7 +60,7 @@ def print_causes(jobs: Sequence[JobResult], folder: Path) -> None:
     """Print what went wrong with a few of the jobs that ran, and count the reasons why others do not run."""
     ran = [job for job in jobs if job.cause and job.state in ("done", "failed", "hung")]
     for job in ran[:_MOST_CAUSES]:
-        log = folder / "logs" / Path(job.log).name
+        log = job.log_in(folder)
         last_lines = _last_lines(log)
         print_line(f"{job.state}: {job.name}: {job.cause}" + (f"; see {log}" if last_lines else ""))
         for line in last_lines:

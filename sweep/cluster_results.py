@@ -210,7 +210,7 @@ def status_of(outcomes: Sequence[Outcome], submission: Submission, path: Path) -
     names = distinct_names([result.params for result in results], [job.name for job in submission.jobs])
     for result, name in zip(results, names, strict=True):
         result.name = name
-        result.log = str(path / "logs" / Path(result.log).name)  # Another process may have stored it.
+        result.log = str(result.log_in(path))
     curves = {each.result.key: [CurvePoint(*point) for point in each.curve] for each in outcomes}
     folder = Folder(path)
     folder.save(RESULTS_NAME, as_csv(results))
@@ -270,4 +270,4 @@ def _time_left_s(results: Sequence[JobResult]) -> float | None:
         return None
     usual_s = statistics.fmean(durations_s)
     waiting_s = [usual_s for each in results if each.state == "waiting"]
-    return end_of_queue_s([max(0.0, usual_s - age_s) for age_s in ages_s], waiting_s) or None
+    return end_of_queue_s([max(0.0, usual_s - age_s) for age_s in ages_s], waiting_s)

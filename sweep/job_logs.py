@@ -28,7 +28,7 @@ def mark_new_attempt(log: Path) -> None:
 
 def with_chosen_rewards(jobs: Sequence[JobResult], folder: Path, pattern: re.Pattern[str]) -> list[JobResult]:
     """Return the results, each with the last figure that the pattern finds in its log as the reward."""
-    figures = [_last_figure(folder / "logs" / Path(job.log).name, pattern) for job in jobs]
+    figures = [_last_figure(job.log_in(folder), pattern) for job in jobs]
     if all(figure is None for figure in figures) and any(job.has_succeeded for job in jobs):
         raise InputError(f"the reward regex '{pattern.pattern}' matches no line in {folder / 'logs'}")
     return [_with_reward(job, figure) for job, figure in zip(jobs, figures, strict=True)]

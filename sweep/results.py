@@ -6,6 +6,7 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from pydantic import BaseModel
@@ -102,6 +103,10 @@ class JobResult(BaseModel):
     @property
     def has_succeeded(self) -> bool:
         return self.state in ("done", "skipped")
+
+    def log_in(self, folder: Path) -> Path:
+        """Return the job's log in the sweep's folder. `log` is relative to where its writer was started."""
+        return folder / "logs" / Path(self.log).name
 
 
 def _rounded(value: float | None) -> float | None:

@@ -16,6 +16,8 @@ _IN_BACKGROUND = re.compile(r"(?<![&>|<])&(?![&>])")
 _AFTER_BACKGROUND = re.compile(
     _IN_BACKGROUND.pattern + r"\s*+(?!(?:done|fi|esac|disown)\b)([^\s)}].*)", re.DOTALL
 )
+_ALLOWS_FAILURE = re.compile(r"\|\||\+o pipefail|\bif\b")
+_NAMES_A_SHELL = re.compile(rf"\.(?:ba)?sh\b|(?<![\w.-])(?:{'|'.join(sorted(_SHELLS))})\b")
 _NUMBER = re.compile(r"\d[\d.]*(?:e[-+]?\d+)?")
 _BOOKKEEPING = re.compile(r"(?:\s*+(?:(?:echo|printf|disown)\b[^;&|\n]*+|\w+=\S*+)\s*+;?)++")
 _VARIABLE = re.compile(r"\$\{?[#!]?([A-Za-z_]\w*)")
@@ -91,6 +93,21 @@ def _with_pipefail(script: str) -> str:
     cuts = [0, *(test.start() for test in tests), len(script)]
     pieces = [script[start:end] for start, end in pairwise(cuts)]
     return _PIPEFAIL + f" || {_FORGIVE} ".join(pieces) + f"\n{_FORGIVE}"
+
+
+def may_drop_a_status(argv: Sequence[str]) -> bool:
+    """Return whether a shell may exit with 0 after a failure that its author did not mean to allow.
+
+    A program that exits with 0 by itself has handled the error, and so has a line with `|| true`.
+    """
+    index = script_index(argv)
+    if index is None:
+        return bool(_NAMES_A_SHELL.search(" ".join(argv)))
+    syntax = mask_quoted(argv[index])
+    if _ALLOWS_FAILURE.search(syntax):
+        return False
+    has_more_commands = any(separator in syntax for separator in "|;\n")
+    return has_more_commands or bool(_IN_BACKGROUND.search(syntax) or _NAMES_A_SHELL.search(syntax))
 
 
 def starts_a_helper(argv: Sequence[str]) -> bool:

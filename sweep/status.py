@@ -104,16 +104,18 @@ def time_left_s(jobs: Sequence[SweepJob]) -> float | None:
         return max(0.0, mean_s.get(job.group, usual_s) - age_s)
 
     waiting = [job for job in jobs if job.state in ("waiting", "paused")]
-    # With no time left, the jobs have outlasted the estimate, which then says nothing.
-    return end_of_queue_s(list(map(left_s, running)), list(map(left_s, waiting))) or None
+    return end_of_queue_s(list(map(left_s, running)), list(map(left_s, waiting)))
 
 
-def end_of_queue_s(running_s: Sequence[float], waiting_s: Sequence[float]) -> float:
-    """Return when the last job ends, if each that waits takes the place that falls free first."""
+def end_of_queue_s(running_s: Sequence[float], waiting_s: Sequence[float]) -> float | None:
+    """Return when the last job ends, if each that waits takes the place that falls free first.
+
+    With no time left, the jobs have outlasted the estimate, which then says nothing, so it is None.
+    """
     ends_s = sorted(running_s)
     for duration_s in waiting_s:
         heapq.heapreplace(ends_s, ends_s[0] + duration_s)
-    return round(max(ends_s), 1)
+    return round(max(ends_s), 1) or None
 
 
 def _whole_duration_s(job: SweepJob) -> float | None:

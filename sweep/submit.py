@@ -1,9 +1,8 @@
 """Start a sweep on a cluster, follow it and stop it. The same command goes on with what has not finished."""
 
 import json
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +11,8 @@ from rlsched.common.files.documents import Json
 from rlsched.common.files.schema import check_name
 from rlsched.common.kube.client import ApiError, KubeClient
 from rlsched.common.kube.paths import collection_path
-from rlsched.common.objects.nodes import parse_node
-from rlsched.common.objects.pods import parse_pod
 
+from .cluster_fit import warn_if_too_large
 from .cluster_jobs import ClusterJob, JobOptions, check_grid, job_for, read_template
 from .cluster_results import ClusterSweep, status_of
 from .collecting import revive_collector, start_collector
@@ -76,7 +74,7 @@ def submit(jobs: Sequence[ClusterJob], folder: Path, kubeconfig: Path | None, *,
         # What the API server would refuse is refused before anything is stored.
         namespace = submission.namespace if submission else named or api.namespace
         _try_out(api, jobs[0].manifest, namespace)
-        _warn_if_too_large(api, jobs[0].manifest)
+        warn_if_too_large(api, jobs[0].manifest)
         with open_folder(folder, is_on_cluster=True):
             submission = read_submission(folder) or Submission.new(folder, api, namespace)
             if kubeconfig:
@@ -95,26 +93,6 @@ def _try_out(api: KubeClient, manifest: Json, namespace: str) -> None:
     except ApiError as error:
         if error.status != 409:
             raise
-
-
-def _warn_if_too_large(api: KubeClient, manifest: Json) -> None:
-    """Warn if no node could hold a job even when empty. That is no error, since such a node may be added."""
-    # Many users may not list nodes, and a node that cannot be read might be the one that fits.
-    with suppress(ApiError, InputError):
-        requests = parse_pod(manifest["spec"]["template"] | {"metadata": {"name": "job"}}, "the Job").requests
-        fewest_lacking: list[str] = []
-        for body in api.items("/api/v1/nodes"):
-            allocatable = parse_node(body, "a node").allocatable
-            lacking = [name for name, amount in requests.items() if amount > allocatable.get(name, 0)]
-            if not lacking:
-                return
-            fewest_lacking = min(fewest_lacking or lacking, lacking, key=len)
-        if fewest_lacking:
-            warnings.warn(
-                f"no node has as much {' and '.join(fewest_lacking)} as one job requests, so the jobs will"
-                " wait until such a node is added. To lower the request, change it and submit again",
-                stacklevel=2,
-            )
 
 
 def _create(

@@ -2,6 +2,7 @@
 
 from ..files.schema import Schema
 
+DEVICE_CLASSES_PATH = "/apis/resource.k8s.io/v1/deviceclasses"
 # Every DeviceClass also serves the resource that is named by this and its own name.
 IMPLICIT_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 

@@ -14,7 +14,7 @@ from rlsched.common.kube.client import ApiError, KubeClient
 from rlsched.common.kube.handler import EventHandler
 from rlsched.common.kube.watch import Watcher
 from rlsched.common.objects.annotations import misspelt_node_labels
-from rlsched.common.objects.device_classes import parse_device_class
+from rlsched.common.objects.device_classes import DEVICE_CLASSES_PATH, parse_device_class
 from rlsched.common.objects.namespaces import parse_namespace_labels
 from rlsched.common.objects.nodes import parse_node
 from rlsched.common.objects.pod_groups import POD_GROUP_VERSIONS, PodGroupVersions, parse_pod_group
@@ -165,7 +165,7 @@ class DeviceClassHandler(_SchedulerHandler):
     """A DeviceClassHandler keeps the extended resources that are served by dynamic resource allocation."""
 
     kind = "DeviceClass"
-    path = "/apis/resource.k8s.io/v1/deviceclasses"
+    path = DEVICE_CLASSES_PATH
     absent_on = _OPTIONAL
 
     def put(self, body: Json, where: str) -> None:

@@ -30,6 +30,9 @@ def status(
             metavar="RE", help="Rank by this regex's first group, at its last match in each job's output."
         ),
     ] = None,
+    merge_versions: Annotated[
+        bool, Option("--merge-versions", help="Average seeds together even if the code changed between them.")
+    ] = False,
     namespace: Annotated[
         str | None,
         Option("--namespace", "-n", metavar="NS", help="Show this namespace's pods instead of a sweep."),
@@ -49,12 +52,14 @@ def status(
         found = _wait_for_end(folder, kubeconfig) if wait else read_sweep_status(folder, kubeconfig)
         if pattern:
             found.jobs = with_chosen_rewards(found.jobs, folder, pattern)
+        if merge_versions:
+            found.jobs = [job.model_copy(update={"code_version": None}) for job in found.jobs]
         show_sweep(found, folder, as_json)
         if pattern and not as_json:
             print_line("The rewards above are what --reward-regex matched. The files keep their own.")
         raise Exit(1 if wait and not all(job.has_succeeded for job in found.jobs) else 0)
-    if wait or reward_regex is not None:
-        option = "--wait" if wait else "--reward-regex"
+    if wait or merge_versions or reward_regex is not None:
+        option = "--wait" if wait else "--merge-versions" if merge_versions else "--reward-regex"
         raise InputError(f"{option} is for a sweep: give its --folder, and neither --namespace nor -A")
     if (namespace is not None and all_namespaces) or folder != DEFAULT_FOLDER:
         raise InputError("give only one of --folder, --namespace and -A")

@@ -11,6 +11,7 @@ from rlsched.profiler.logs.lines import without_colours
 from rlsched.sweep.results import (
     JobResult,
     Table,
+    code_versions_of,
     ranked_settings,
     reward_note,
     table_of_jobs,
@@ -52,6 +53,9 @@ def _hints(jobs: Sequence[JobResult]) -> Iterator[str]:
         yield f"The means leave out {unrewarded:,} of the jobs that succeeded, for which no reward was found."
     elif unrewarded:
         yield "No reward was found. To rank by a figure that the jobs print, give `status` --reward-regex."
+    if len(code_versions_of(jobs)) > 1:
+        yield "The code changed between jobs, so each version has its own means."
+        yield "If the change does not affect results, `status --merge-versions` averages them together."
     if any(job.state == "skipped" for job in jobs):
         yield "Skipped jobs succeeded in an earlier run. If your script has changed since, give --again."
 

@@ -23,6 +23,7 @@ from rlsched.profiler.logs.rewards import CurvePoint
 from rlsched.scheduler.report.timeline import JobHistory, JobState
 
 from .cluster_logs import Progress, read_progress
+from .code_versions import CodeVersions
 from .folder import REPORT_NAME, RESULTS_NAME, Folder
 from .hidden_crashes import HIDDEN_CRASH, hides_a_crash
 from .params import distinct_names
@@ -131,6 +132,7 @@ class ClusterSweep:
             round=submitted.round,
             result=result,
             node=part_of(pod, "spec").get("nodeName"),
+            image_digest=container.image_digest,
             curve=[(point.steps, rounded(point.reward, 5)) for point in curve],
         )
         if is_final:
@@ -207,6 +209,7 @@ def status_of(outcomes: Sequence[Outcome], submission: Submission, path: Path) -
     if len(versions) > 1:  # Jobs of another image or command are no seeds of the same setting.
         for result, job in zip(results, submission.jobs, strict=True):
             result.params = {"submission": str(versions.index(job.version) + 1), **job.params}
+    _number_images(outcomes, submission)
     names = distinct_names([result.params for result in results], [job.name for job in submission.jobs])
     for result, name in zip(results, names, strict=True):
         result.name = name
@@ -217,6 +220,15 @@ def status_of(outcomes: Sequence[Outcome], submission: Submission, path: Path) -
     folder.save(REPORT_NAME, cluster_page(results, curves, list(map(_history_of, outcomes))))
     is_running = not all(result.has_ended for result in results)
     return Status(running=is_running, eta_s=_time_left_s(results), jobs=results)
+
+
+def _number_images(outcomes: Sequence[Outcome], submission: Submission) -> None:
+    """Give each job the version of its image, since a tag may be rebuilt while a sweep goes on."""
+    versions = CodeVersions()
+    pairs = zip(outcomes, submission.jobs, strict=True)
+    for outcome, job in sorted(pairs, key=lambda pair: pair[0].result.started_s or 0):
+        if outcome.image_digest:
+            outcome.result.code_version = versions.number_of({job.version: outcome.image_digest})
 
 
 def _state_of(job: Json, pod: Json) -> tuple[JobState, str | None]:

@@ -46,6 +46,7 @@ class Record(Schema):
     has_diverged: bool | None = None
     curve: tuple[tuple[float, float], ...] | None = None  # steps and reward
     threads: int | None = None  # its share of the cores, if it was tuned
+    code_digests: dict[str, str] | None = None  # of its files as they were when it started
 
 
 class Folder:

@@ -29,6 +29,7 @@ _CSV_COLUMNS = (
     "reward_name",
     "command",
     "log",
+    "code_version",
 )
 _TASK = re.compile(r"(?:^|[-_.])(?:env(?:ironment)?|task|game|gym)(?:[-_.]?(?:id|name))?$", re.IGNORECASE)
 _GYM_ID = re.compile(r"[A-Z][\w-]{0,80}-v\d+$")
@@ -62,6 +63,7 @@ class JobResult(BaseModel):
     gpus: list[int] | None = None
     pid: int | None = None  # while it runs on this machine
     log: str
+    code_version: int | None = None  # counts from 1, and is None if the job has not started
     key: str = ""  # names its record in the folder
 
     @classmethod
@@ -93,6 +95,7 @@ class JobResult(BaseModel):
             gpus=job.gpu_indexes if job.attempts and job.gpu_indexes else None,
             pid=job.sampler.job.pid if job.sampler else None,
             log=str(job.log_path),
+            code_version=job.code_version,
             key=spec.key,
         )
 
@@ -114,7 +117,7 @@ def _rounded(value: float | None) -> float | None:
 
 
 class Setting(NamedTuple):
-    """A Setting holds the jobs whose parameters differ only in the seed."""
+    """A Setting holds the jobs that ran the same code, and whose parameters differ only in the seed."""
 
     params: dict[str, str]
     jobs: list[JobResult]
@@ -146,12 +149,21 @@ def reward_note(jobs: Sequence[JobResult]) -> str:
     return f"The reward is what the jobs call {' or '.join(names[:5])}." if names else ""
 
 
+def code_versions_of(jobs: Sequence[JobResult]) -> set[int]:
+    """Return the versions of the code that these jobs have run."""
+    return {job.code_version for job in jobs if job.code_version}
+
+
 def ranked_settings(jobs: Sequence[JobResult]) -> list[Setting]:
     """Return the settings for each task, from the highest mean final reward to those that have none."""
+    versions = code_versions_of(jobs)
     by_params = defaultdict(list)
     for job in jobs:
         if job.params:
-            by_params[tuple(item for item in job.params.items() if not is_seed(item[0]))].append(job)
+            params = {name: value for name, value in job.params.items() if not is_seed(name)}
+            if len(versions) > 1:
+                params["code version"] = str(job.code_version or max(versions))
+            by_params[tuple(params.items())].append(job)
     settings = [Setting(dict(params), own) for params, own in by_params.items()]
 
     def rank(setting: Setting) -> tuple[str, bool, bool, float]:

@@ -6,6 +6,7 @@ from rlsched.common.files.schema import as_name
 from rlsched.profiler.logs.rewards import CurvePoint
 from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR
 
+from .code_versions import CodeVersions
 from .folder import Folder, Record
 from .grouping import Grouping
 from .job import SweepJob
@@ -19,6 +20,7 @@ class Roster:
 
     def __init__(self, workstation: Workstation, folder: Folder, *, tune: bool, again: bool) -> None:
         self.jobs: list[SweepJob] = []
+        self.code_versions = CodeVersions()
         self._folder = folder
         self._again = again
         self._grouping = Grouping(workstation, None if again else folder, tune=tune)
@@ -44,6 +46,9 @@ class Roster:
                 if earlier_log.exists():
                     job.log_path = earlier_log
             added.append(job)
+        skipped = [(job, record) for job, record in zip(added, records, strict=True) if record]
+        for job, record in sorted(skipped, key=lambda pair: pair[1].finished_at):
+            job.code_version = self.code_versions.number_of(record.code_digests or {})
         self.jobs += added
         self._name_jobs()
         return added

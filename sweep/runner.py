@@ -19,6 +19,7 @@ from rlsched.profiler.measuring.passive import light_plan
 from rlsched.profiler.system.machine import NODE_NAME
 from rlsched.scheduler.report.timeline import JobState
 
+from .code_versions import code_digests
 from .cpu_shares import CpuShares
 from .folder import Folder, Record
 from .gpus import GPU_REASONS, GpuSharing
@@ -32,6 +33,7 @@ from .other_work import OtherWork
 from .planner import LACKS_MEMORY, Planner
 from .profiling import GroupProfiler
 from .retries import Retries
+from .roster import Roster
 from .shell import without_hidden_failures
 from .threads import share_of_cores
 from .workstation import Workstation
@@ -54,12 +56,14 @@ class Runner:
 
     def __init__(
         self,
-        jobs: list[SweepJob],
+        roster: Roster,
         workstation: Workstation,
         other_work: OtherWork,
         folder: Folder,
         options: RunOptions,
     ) -> None:
+        jobs = roster.jobs
+        self._code_versions = roster.code_versions
         self._other_work = other_work
         self._memory = MemoryWatch(workstation.most_memory_bytes)
         self._gpus = GpuSharing(workstation.gpus)
@@ -224,6 +228,8 @@ class Runner:
             job.exit_code = _CANNOT_START
             self._needs_plan = True
             return
+        job.code_digests = code_digests(job.spec.command)
+        job.code_version = self._code_versions.number_of(job.code_digests)
         process.counter.on_refusal = lambda error: warnings.warn(
             f"{job.name}: its steps are no longer read, since {error}", stacklevel=2
         )
@@ -358,6 +364,7 @@ class Runner:
             has_diverged=job.has_diverged or None,
             curve=tuple((point.steps, rounded(point.reward, 5)) for point in job.curve) or None,
             threads=job.group.tuned_threads,
+            code_digests=job.code_digests or None,
         )
         self._folder.save_record(job.spec, record)
 

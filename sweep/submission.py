@@ -42,6 +42,7 @@ class Outcome(BaseModel):
     round: int  # An outcome of an earlier round no longer counts.
     result: JobResult
     node: str | None = None
+    image_digest: str = ""
     curve: list[tuple[float, float]] = []  # steps and reward
 
 

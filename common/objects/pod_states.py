@@ -18,6 +18,7 @@ class JobContainer(NamedTuple):
     finished_at: datetime | None
     exit_code: int | None
     failure: str | None
+    image_digest: str  # empty until the image has been pulled
 
 
 def job_container(pod: Json) -> JobContainer:
@@ -25,7 +26,8 @@ def job_container(pod: Json) -> JobContainer:
     container: Json = next(iter(part_of(pod, "spec").get("containers") or ()), {})
     name = container.get("name", "")
     statuses = part_of(pod, "status").get("containerStatuses") or ()
-    state = next((part_of(each, "state") for each in statuses if each.get("name") == name), {})
+    status: Json = next((each for each in statuses if each.get("name") == name), {})
+    state = part_of(status, "state")
     ended = part_of(state, "terminated")
     started = (ended or part_of(state, "running")).get("startedAt")
     failure = part_of(pod, "status").get("message")
@@ -42,6 +44,7 @@ def job_container(pod: Json) -> JobContainer:
         datetime.fromisoformat(ended["finishedAt"]) if ended.get("finishedAt") else None,
         ended.get("exitCode"),
         failure,
+        (status.get("imageID") or "").rpartition(":")[2],  # Runtimes differ in what they put before it.
     )
 
 

@@ -256,3 +256,14 @@ def test_a_submitted_job_whose_shell_hides_a_crash_has_failed(cluster, stack, tm
     rlsched("submit", "--kubeconfig", cluster.kubeconfig, "--image", "rl", "--", *command, cwd=tmp_path)
     ended = rlsched("status", "--wait", cwd=tmp_path)
     assert (ended.returncode, "although its script exited with 0" in ended.stdout) == (1, True)
+
+
+@pytest.mark.long
+def test_seeds_of_a_rebuilt_image_are_not_averaged_with_the_earlier_ones(cluster, stack, tmp_path):
+    only = StandInNode(cluster, "p", stack)
+    for seed, image_id in enumerate(["rl@sha256:aa", "docker-pullable://rl@sha256:aa", "rl@sha256:bb"], 1):
+        only.image_id = image_id
+        submit(cluster, tmp_path, 5, "--grid", f"seed={seed}")
+        printed = rlsched("status", "--wait", cwd=tmp_path).stdout
+    assert [job["code_version"] for job in status(tmp_path)["jobs"]] == [1, 1, 2]
+    assert ("2 of 2" in printed, "1 of 1" in printed, "3 of 3" in printed) == (True, True, False)

@@ -47,6 +47,7 @@ class StandInNode(EventHandler):
         self.selector = f"spec.nodeName={name}"
         self.kubelet = Kubelet(plane.folder / f"{name}-{time.monotonic_ns()}", stack, version)
         self.runs = {}
+        self.image_id = ""
         self._plane = plane
         self._api = KubeClient([plane.kubeconfig])
         self._threads = {}
@@ -128,7 +129,8 @@ class StandInNode(EventHandler):
 
     def _report(self, pod, container, phase, state):
         is_ready = phase == "Running"
-        status = {"name": container["name"], "image": container["image"], "imageID": "", "state": state}
+        status = {"name": container["name"], "image": container["image"], "state": state}
+        status["imageID"] = self.image_id
         status |= {"ready": is_ready, "restartCount": 0}
         self._call(
             "PATCH",

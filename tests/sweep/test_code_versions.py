@@ -1,0 +1,125 @@
+"""Seeds that ran different code are not averaged together."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlsched.profiler.jobs.job import Command
+from rlsched.sweep.code_versions import CodeVersions, code_digests
+from tests.support.processes import rlsched
+
+PROJECT = {
+    "train.py": "import json\nimport agents.ppo\n",
+    "agents/__init__.py": "",
+    "agents/__main__.py": "from . import ppo\n",
+    "agents/ppo.py": "def learn():\n    from .nets import Mlp\n",
+    "agents/nets.py": "from . import ppo\nWIDTH = 64\n",
+    "plot.py": "import train\n",
+    "my config.yaml": "lr: 1\n",
+    "ppo.yaml": "lr: 1\n",
+    "go.sh": "echo\n",
+    "old/train.py": "print 'Python 2'\n",
+}
+
+
+def run(seeds):
+    done = rlsched("run", "--grid", f"seed={seeds}", "--", sys.executable, "train.py", "{seed}")
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def means_in(printed):
+    """Return the code version, if there is one, the seeds and the mean reward of each row of settings."""
+    rows = [line.split() for line in printed.splitlines() if " of " in line]
+    return [" ".join(row[: row.index("of") + 3]) for row in rows if row[0].isdigit()]
+
+
+def test_seeds_from_before_and_after_an_edit_have_their_own_means():
+    Path("train.py").write_text("from settings import REWARD\nprint(f'reward={REWARD}')\n")
+    Path("settings.py").write_text("REWARD = 10\n")
+    assert means_in(run("1,2")) == ["2 of 2 10"]
+    Path("settings.py").write_text("# as in the paper\nREWARD  =  10\n")
+    assert means_in(run("3")) == ["3 of 3 10"]
+
+    Path("settings.py").write_text("REWARD = 50\n")
+    printed = run("1..4")
+    assert means_in(printed) == ["2 1 of 1 50", "1 3 of 3 10"]
+    assert "The code changed between jobs" in printed
+    assert means_in(run("1..4")) == means_in(rlsched("status").stdout) == means_in(printed)
+    assert means_in(rlsched("status", "--merge-versions").stdout) == ["4 of 4 20"]
+    with Path("rlsched-run/results.csv").open() as file:
+        assert [row["code_version"] for row in csv.DictReader(file)] == ["1", "1", "1", "2"]
+    assert "code version" in Path("rlsched-run/report.html").read_text()
+
+
+def test_an_edit_while_jobs_wait_is_noticed():
+    Path("train.py").write_text(
+        "import sys\nopen('train.py', 'a').write('edited = True\\n' * (sys.argv[1] == '1'))\n"
+    )
+    pods = [
+        {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": f"seed-{seed}"},
+            "spec": {
+                "containers": [
+                    {
+                        "name": "job",
+                        "command": ["sh", "-c", f"sleep 1; {sys.executable} train.py {seed}"],
+                        "resources": {"requests": {"memory": "600Mi"}},
+                    }
+                ]
+            },
+        }
+        for seed in (1, 2)
+    ]
+    Path("pods.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": pods}))
+    done = rlsched("run", "-f", "pods.json", "--memory", "1Gi", "--json")
+    assert [job["code_version"] for job in json.loads(done.stdout)["jobs"]] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("argv", "edited", "is_noticed"),
+    [
+        (["python", "train.py"], "train.py", True),
+        (["python", "train.py"], "agents/nets.py", True),
+        (["python", "train.py"], "plot.py", False),
+        (["python", "-m", "agents"], "agents/nets.py", True),
+        (["python", "-m", "agents.ppo"], "agents/nets.py", True),
+        (["python", "-m", "agents.ppo"], "train.py", False),
+        (["python", "train.py", "my config.yaml"], "my config.yaml", True),
+        (["python", "train.py", "--config=ppo.yaml"], "ppo.yaml", True),
+        (["bash", "-c", "python train.py > ppo.yaml"], "ppo.yaml", False),
+        (["bash", "-c", "cd old && python 'train.py'"], "old/train.py", True),
+        (["./go.sh"], "go.sh", True),
+    ],
+)
+def test_which_files_count_as_a_commands_code(argv, edited, is_noticed):
+    for name, text in PROJECT.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    command = Command("job", tuple(argv))
+    before = code_digests(command)
+    Path(edited).write_text(PROJECT[edited] + "edited = True\n")
+    assert (code_digests(command) != before) == is_noticed
+
+
+@given(st.lists(st.text(), min_size=1, max_size=4))
+def test_any_words_can_be_looked_at(words):
+    argv = ("-m", *words, *(f"cd {word}.py" for word in words))
+    assert code_digests(Command("job", argv)) == {}
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("abc"), st.sampled_from("xyz"))))
+def test_jobs_of_the_same_files_share_a_version_only_if_the_contents_agree(jobs):
+    versions = CodeVersions()
+    numbers = [versions.number_of(digests) for digests in jobs]
+    for first, first_number in zip(jobs, numbers, strict=True):
+        for second, second_number in zip(jobs, numbers, strict=True):
+            if first.keys() == second.keys():
+                assert (first_number == second_number) == (first == second)

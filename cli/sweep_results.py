@@ -11,7 +11,7 @@ from rlsched.profiler.logs.lines import without_colours
 from rlsched.sweep.results import (
     JobResult,
     Table,
-    code_versions_of,
+    code_note,
     ranked_settings,
     reward_note,
     table_of_jobs,
@@ -37,7 +37,7 @@ def print_results(jobs: Sequence[JobResult]) -> None:
     settings = ranked_settings(jobs)
     if len(jobs) > 1 and any(setting.figures("reward") for setting in settings):
         _print_rows(table_of_settings(settings))
-    for note in filter(None, (reward_note(jobs), *_hints(jobs))):
+    for note in filter(None, (reward_note(jobs), code_note(jobs), *_hints(jobs))):
         print_line(note)
 
 
@@ -53,9 +53,6 @@ def _hints(jobs: Sequence[JobResult]) -> Iterator[str]:
         yield f"The means leave out {unrewarded:,} of the jobs that succeeded, for which no reward was found."
     elif unrewarded:
         yield "No reward was found. To rank by a figure that the jobs print, give `status` --reward-regex."
-    if len(code_versions_of(jobs)) > 1:
-        yield "The code changed between jobs, so each version has its own means."
-        yield "If the change does not affect results, `status --merge-versions` averages them together."
     if any(job.state == "skipped" for job in jobs):
         yield "Skipped jobs succeeded in an earlier run. If your script has changed since, give --again."
 

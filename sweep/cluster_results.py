@@ -228,7 +228,7 @@ def _number_images(outcomes: Sequence[Outcome], submission: Submission) -> None:
     pairs = zip(outcomes, submission.jobs, strict=True)
     for outcome, job in sorted(pairs, key=lambda pair: pair[0].result.started_s or 0):
         if outcome.image_digest:
-            outcome.result.code_version = versions.number_of({job.version: outcome.image_digest})
+            outcome.result.code_version = versions.add({job.version: outcome.image_digest})
 
 
 def _state_of(job: Json, pod: Json) -> tuple[JobState, str | None]:

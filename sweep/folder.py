@@ -14,6 +14,7 @@ from rlsched.common.errors import InputError
 from rlsched.common.files.disk import lock, naming_failures, read_bytes, write_atomically
 from rlsched.common.files.schema import Amount, Schema
 
+from .code_versions import CodeVersions
 from .specs import JobSpec
 
 FORMAT_VERSION = 1
@@ -22,6 +23,7 @@ REPORT_NAME = "report.html"
 STATUS_NAME = "status.json"
 OUTPUT_NAME = "run.log"
 SUBMISSION_NAME = "submitted.json"
+_CODE_NAME = "code.json"
 _LOCK_NAME = ".lock"
 _STOP_NAME = ".stop"
 _MAX_RECORD_BYTES = 2**20
@@ -46,7 +48,7 @@ class Record(Schema):
     has_diverged: bool | None = None
     curve: tuple[tuple[float, float], ...] | None = None  # steps and reward
     threads: int | None = None  # its share of the cores, if it was tuned
-    code_digests: dict[str, str] | None = None  # of its files as they were when it started
+    code_version: int = 1
 
 
 class Folder:
@@ -110,6 +112,22 @@ class Folder:
         path = self._record_path(spec)
         with naming_failures(path, "written"):
             path.unlink(missing_ok=True)
+
+    def load_code_versions(self) -> CodeVersions:
+        """Return the versions of the code that jobs have run in this folder."""
+        path = self.path / _CODE_NAME
+        if not path.exists():
+            return CodeVersions()
+        try:
+            return CodeVersions.model_validate_json(read_bytes(path))
+        except ValueError:
+            raise InputError(
+                f"{path}: is damaged, or from a newer rlsched."
+                " Delete it, and give --again if your code has changed"
+            ) from None
+
+    def save_code_versions(self, versions: CodeVersions) -> None:
+        self.save(_CODE_NAME, versions.model_dump_json().encode())
 
     def save(self, name: str, data: bytes) -> None:
         """Store the results or the status, or warn if that cannot be written."""

@@ -49,8 +49,7 @@ class SweepJob(JobHistory):
     cpus: list[int] = field(default_factory=list)  # those that it is confined to, if it is
     may_be_paused: bool = False  # it started before its profile was final, and has not been paused yet
     paused_at_s: float = 0.0
-    code_digests: dict[str, str] = field(default_factory=dict)  # of its files as they were when it started
-    code_version: int | None = None
+    code_version: int | None = None  # that which it was started with
     attempts: int = 0  # how often it was started in this run of the sweep
     duration_s: float | None = None  # of its latest attempt, or of its success in an earlier run
     exit_code: int | None = None

@@ -58,7 +58,7 @@ def params_of_lines(lines: Sequence[str]) -> list[dict[str, str]]:
 def _parse(line: str) -> _Parsed:
     """Return a line's script, and its variables, options and arguments before any pipe or redirection."""
     written = takewhile(lambda word: not _END_OF_COMMAND.match(word), _WORD.findall(without_secrets(line)))
-    words = [re.sub(r"""(["'])(.*?)\1""", r"\2", word) for word in written][:_MAX_WORDS]
+    words = [re.sub(r"""(["'])(.*?)\1""", r"\2", word.rstrip(";")) for word in written][:_MAX_WORDS]
     plain = [index for index, word in enumerate(words) if not _ASSIGNMENT.fullmatch(word)]
     scripts = (index for index in plain if script_name(words[index], default="") or _is_module(words, index))
     index = next(scripts, None)

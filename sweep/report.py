@@ -16,6 +16,7 @@ from .params import labels_of
 from .results import (
     JobResult,
     Setting,
+    code_note,
     count_states,
     ranked_settings,
     reward_note,
@@ -60,7 +61,8 @@ def _rewards_section(results: Sequence[JobResult], curve_of: Curves) -> Iterator
     yield element(
         "p",
         "Each line is the mean of a setting's seeds that succeeded, and its band reaches one standard"
-        " deviation to each side. The best final reward comes first. " + reward_note(results),
+        " deviation to each side. The best final reward comes first. "
+        + " ".join(filter(None, (reward_note(results), code_note(results)))),
     )
     settings = ranked_settings(results)
     with_own_names = [Setting({"job": result.name}, [result]) for result in results if not result.params]

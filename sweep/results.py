@@ -149,14 +149,24 @@ def reward_note(jobs: Sequence[JobResult]) -> str:
     return f"The reward is what the jobs call {' or '.join(names[:5])}." if names else ""
 
 
-def code_versions_of(jobs: Sequence[JobResult]) -> set[int]:
+def _code_versions(jobs: Sequence[JobResult]) -> set[int]:
     """Return the versions of the code that these jobs have run."""
     return {job.code_version for job in jobs if job.code_version}
 
 
+def code_note(jobs: Sequence[JobResult]) -> str:
+    """Return two sentences that explain the column of the code's version, if there is one."""
+    if len(_code_versions(jobs)) < 2:
+        return ""
+    return (
+        "The code changed between jobs, so each version has its own means."
+        " If the change does not affect results, `rlsched status --merge-versions` prints the joint ones."
+    )
+
+
 def ranked_settings(jobs: Sequence[JobResult]) -> list[Setting]:
     """Return the settings for each task, from the highest mean final reward to those that have none."""
-    versions = code_versions_of(jobs)
+    versions = _code_versions(jobs)
     by_params = defaultdict(list)
     for job in jobs:
         if job.params:

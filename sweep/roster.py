@@ -6,7 +6,6 @@ from rlsched.common.files.schema import as_name
 from rlsched.profiler.logs.rewards import CurvePoint
 from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR
 
-from .code_versions import CodeVersions
 from .folder import Folder, Record
 from .grouping import Grouping
 from .job import SweepJob
@@ -20,7 +19,6 @@ class Roster:
 
     def __init__(self, workstation: Workstation, folder: Folder, *, tune: bool, again: bool) -> None:
         self.jobs: list[SweepJob] = []
-        self.code_versions = CodeVersions()
         self._folder = folder
         self._again = again
         self._grouping = Grouping(workstation, None if again else folder, tune=tune)
@@ -46,9 +44,6 @@ class Roster:
                 if earlier_log.exists():
                     job.log_path = earlier_log
             added.append(job)
-        skipped = [(job, record) for job, record in zip(added, records, strict=True) if record]
-        for job, record in sorted(skipped, key=lambda pair: pair[1].finished_at):
-            job.code_version = self.code_versions.number_of(record.code_digests or {})
         self.jobs += added
         self._name_jobs()
         return added
@@ -88,5 +83,6 @@ def _skip(job: SweepJob, record: Record) -> None:
     job.reward = record.reward
     job.reward_name = record.reward_name
     job.has_diverged = bool(record.has_diverged)
+    job.code_version = record.code_version
     job.curve = [CurvePoint(*point) for point in record.curve or ()]
     job.group.solo_duration_s = record.alone_s

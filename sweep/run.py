@@ -61,8 +61,7 @@ def run_sweep(
                 status.store_running(roster.jobs)
             return added
 
-        runner = Runner(roster, workstation, other_work, folder, options)
-        stop_signal = runner.run(show, take_added_jobs)
+        stop_signal = Runner(roster.jobs, workstation, other_work, folder, options).run(show, take_added_jobs)
         results = [JobResult.of(job) for job in roster.jobs]
         page = sweep_page(roster.jobs)
         folder.save(RESULTS_NAME, as_csv(results))

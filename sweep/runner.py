@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from rlsched.common.errors import InputError
 from rlsched.common.formatting import rounded, show_bytes, timestamp
@@ -19,7 +20,7 @@ from rlsched.profiler.measuring.passive import light_plan
 from rlsched.profiler.system.machine import NODE_NAME
 from rlsched.scheduler.report.timeline import JobState
 
-from .code_versions import code_digests
+from .code_watch import CodeWatch
 from .cpu_shares import CpuShares
 from .folder import Folder, Record
 from .gpus import GPU_REASONS, GpuSharing
@@ -33,7 +34,6 @@ from .other_work import OtherWork
 from .planner import LACKS_MEMORY, Planner
 from .profiling import GroupProfiler
 from .retries import Retries
-from .roster import Roster
 from .shell import without_hidden_failures
 from .threads import share_of_cores
 from .workstation import Workstation
@@ -56,14 +56,12 @@ class Runner:
 
     def __init__(
         self,
-        roster: Roster,
+        jobs: list[SweepJob],
         workstation: Workstation,
         other_work: OtherWork,
         folder: Folder,
         options: RunOptions,
     ) -> None:
-        jobs = roster.jobs
-        self._code_versions = roster.code_versions
         self._other_work = other_work
         self._memory = MemoryWatch(workstation.most_memory_bytes)
         self._gpus = GpuSharing(workstation.gpus)
@@ -76,6 +74,7 @@ class Runner:
         self._options = options
         self._light_plan = light_plan(min(_SAMPLE_INTERVAL_S, options.hang_timeout_s / 4))
         self._profiler = GroupProfiler(folder)
+        self._code = CodeWatch(folder, jobs)
         self._queue = [job for job in jobs if job.state == "waiting"]  # paused jobs rejoin it
         self._cpu_shares = CpuShares(share_of_cores(workstation.node, len(jobs)))
         self._retries = Retries(options.retries, self._memory)
@@ -228,8 +227,7 @@ class Runner:
             job.exit_code = _CANNOT_START
             self._needs_plan = True
             return
-        job.code_digests = code_digests(job.spec.command)
-        job.code_version = self._code_versions.number_of(job.code_digests)
+        job.code_version = self._code.version_of(job)
         process.counter.on_refusal = lambda error: warnings.warn(
             f"{job.name}: its steps are no longer read, since {error}", stacklevel=2
         )
@@ -326,7 +324,9 @@ class Runner:
                 f"{job.name} left processes running, which are ended: end it with `wait` to keep them",
                 stacklevel=2,
             )
-        if state == "done" and hides_a_crash(job.spec.command.argv, process.counter.last_lines()):
+        if state == "done" and hides_a_crash(
+            job.spec.command.argv, process.counter.last_lines(), Path(job.spec.command.cwd or ".")
+        ):
             state = "failed"
             cause = HIDDEN_CRASH
         process.terminate()
@@ -364,7 +364,7 @@ class Runner:
             has_diverged=job.has_diverged or None,
             curve=tuple((point.steps, rounded(point.reward, 5)) for point in job.curve) or None,
             threads=job.group.tuned_threads,
-            code_digests=job.code_digests or None,
+            code_version=job.code_version or 1,
         )
         self._folder.save_record(job.spec, record)
 

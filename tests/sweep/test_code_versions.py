@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlsched.profiler.jobs.job import Command
-from rlsched.sweep.code_versions import CodeVersions, code_digests
+from rlsched.sweep.code_files import code_digests
+from rlsched.sweep.code_versions import CodeVersions
 from tests.support.processes import rlsched
 
 PROJECT = {
@@ -22,7 +23,12 @@ PROJECT = {
     "plot.py": "import train\n",
     "my config.yaml": "lr: 1\n",
     "ppo.yaml": "lr: 1\n",
-    "go.sh": "echo\n",
+    "go.sh": "# python plot.py\npython train.py $1\n",
+    "c.json": "{}",
+    "hydra_train.py": "import hydra, lab\n@hydra.main(config_path='conf')\ndef main(config): pass\n",
+    "conf/algo/ppo.yaml": "lr: 1\n",
+    "src/lab/__init__.py": "",
+    "elsewhere/json.py": "",
     "old/train.py": "print 'Python 2'\n",
 }
 
@@ -30,7 +36,7 @@ PROJECT = {
 def run(seeds):
     done = rlsched("run", "--grid", f"seed={seeds}", "--", sys.executable, "train.py", "{seed}")
     assert done.returncode == 0, done.stderr
-    return done.stdout
+    return done.stdout + done.stderr
 
 
 def means_in(printed):
@@ -49,12 +55,15 @@ def test_seeds_from_before_and_after_an_edit_have_their_own_means():
     Path("settings.py").write_text("REWARD = 50\n")
     printed = run("1..4")
     assert means_in(printed) == ["2 1 of 1 50", "1 3 of 3 10"]
-    assert "The code changed between jobs" in printed
+    assert "settings.py changed, so seed=4 runs version 2 of the code" in printed
     assert means_in(run("1..4")) == means_in(rlsched("status").stdout) == means_in(printed)
     assert means_in(rlsched("status", "--merge-versions").stdout) == ["4 of 4 20"]
     with Path("rlsched-run/results.csv").open() as file:
         assert [row["code_version"] for row in csv.DictReader(file)] == ["1", "1", "1", "2"]
-    assert "code version" in Path("rlsched-run/report.html").read_text()
+    assert "The code changed between jobs" in Path("rlsched-run/report.html").read_text()
+
+    Path("rlsched-run/code.json").write_text("{")
+    assert "code.json: is damaged" in rlsched("run", "--", "true").stderr
 
 
 def test_an_edit_while_jobs_wait_is_noticed():
@@ -97,13 +106,23 @@ def test_an_edit_while_jobs_wait_is_noticed():
         (["bash", "-c", "python train.py > ppo.yaml"], "ppo.yaml", False),
         (["bash", "-c", "cd old && python 'train.py'"], "old/train.py", True),
         (["./go.sh"], "go.sh", True),
+        (["bash", "go.sh"], "agents/nets.py", True),
+        (["bash", "go.sh"], "plot.py", False),
+        (["bash", "-c", "python $CODE/train.py"], "train.py", True),
+        (["python", "train.py"], "elsewhere/json.py", True),
+        (["python", "train.py", "--config", "c.json"], "c.json", True),
+        (["python", "train.py", "c.json"], "c.json", False),
+        (["python", "train.py", "--save-config", "ppo.yaml"], "ppo.yaml", False),
+        (["python", "train.py", "--dropout", "ppo.yaml"], "ppo.yaml", True),
+        (["python", "hydra_train.py"], "conf/algo/ppo.yaml", True),
+        (["python", "hydra_train.py"], "src/lab/__init__.py", True),
     ],
 )
 def test_which_files_count_as_a_commands_code(argv, edited, is_noticed):
     for name, text in PROJECT.items():
-        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
-    command = Command("job", tuple(argv))
+    command = Command("job", tuple(argv), env={"CODE": str(Path.cwd()), "PYTHONPATH": "elsewhere"})
     before = code_digests(command)
     Path(edited).write_text(PROJECT[edited] + "edited = True\n")
     assert (code_digests(command) != before) == is_noticed
@@ -115,11 +134,18 @@ def test_any_words_can_be_looked_at(words):
     assert code_digests(Command("job", argv)) == {}
 
 
-@given(st.lists(st.dictionaries(st.sampled_from("abc"), st.sampled_from("xyz"))))
-def test_jobs_of_the_same_files_share_a_version_only_if_the_contents_agree(jobs):
+def test_one_edit_makes_one_version_for_all_scripts_that_it_affects():
     versions = CodeVersions()
-    numbers = [versions.number_of(digests) for digests in jobs]
+    before = [{"ppo": "a", "utils": "a"}, {"sac": "a", "utils": "a"}, {"alone": "a"}]
+    after = [{"ppo": "a", "utils": "b"}, {"sac": "a", "utils": "b"}, {"dqn": "a", "utils": "b"}]
+    assert [versions.add(digests) for digests in (*before, *after, *before)] == [1, 1, 1, 2, 2, 2, 1, 1, 1]
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("abc"), st.sampled_from("xyz"))))
+def test_jobs_share_a_version_only_if_their_files_agree(jobs):
+    versions = CodeVersions()
+    numbers = [versions.add(digests) for digests in jobs]
     for first, first_number in zip(jobs, numbers, strict=True):
         for second, second_number in zip(jobs, numbers, strict=True):
-            if first.keys() == second.keys():
-                assert (first_number == second_number) == (first == second)
+            if first_number == second_number:
+                assert first | second == second | first

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from rlsched.sweep.hidden_crashes import hides_a_crash
+from rlsched.sweep.params import params_of_lines
 from rlsched.sweep.status import read_status
 from tests.support.processes import RLSCHED, STEPS, eventually, rlsched, running, toy
 from tests.support.sweeps import sweep
@@ -98,3 +99,24 @@ def test_status_gives_the_process_id_that_the_doctor_needs():
         seen = rlsched("doctor", "--pid", pid, "--duration", 3, "--json")
         assert json.loads(seen.stdout)["steps_per_s"] > 0, seen.stderr
     assert read_status(FOLDER).jobs[0].pid is None
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+@pytest.mark.parametrize(
+    ("script", "is_a_crash"),
+    [
+        ("{python} -c 'import signal; signal.raise_signal(9)'; echo done", True),
+        ("{python} -c 'import ctypes; ctypes.string_at(0)'; echo done", True),
+        ("{python} -c 'import time; time.sleep(9)' & kill -9 $!; wait $!; echo done", False),
+        ("echo Killed 3 monsters; echo done", False),
+    ],
+)
+def test_a_fatal_signal_is_told_from_a_helper_that_is_ended_on_purpose(shell, script, is_a_crash):
+    Path("go.sh").write_text(script.format(python=sys.executable))
+    printed = subprocess.check_output([shell, "go.sh"], stderr=subprocess.STDOUT, text=True)
+    assert hides_a_crash([shell, "go.sh"], printed.splitlines(), Path()) == is_a_crash
+
+
+def test_a_semicolon_is_no_part_of_a_parameter():
+    lines = [f"python t.py --seed {seed}; echo done" for seed in (1, 2)]
+    assert params_of_lines(lines) == [{"seed": "1"}, {"seed": "2"}]

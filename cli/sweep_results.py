@@ -45,7 +45,7 @@ def _hints(jobs: Sequence[JobResult]) -> Iterator[str]:
     """Yield what to do about empty columns, and about results that an earlier run left."""
     succeeded = [job for job in jobs if job.has_succeeded and not job.cause]
     if succeeded and all(job.steps is None for job in succeeded):
-        yield "No steps were found. For lines such as `step 1200`, give --steps-regex 'step (\\d+)'."
+        yield "No steps were found. For lines like `step 1200`, start jobs with --steps-regex 'step (\\d+)'."
     elif succeeded and all(job.steps_per_s is None for job in succeeded):
         yield "No speed was found, since that needs a job to report its steps at least twice."
     unrewarded = sum(job.reward is None and not job.has_diverged for job in succeeded)
@@ -54,7 +54,7 @@ def _hints(jobs: Sequence[JobResult]) -> Iterator[str]:
     elif unrewarded:
         yield "No reward was found. To rank by a figure that the jobs print, give `status` --reward-regex."
     if any(job.state == "skipped" for job in jobs):
-        yield "Skipped jobs succeeded in an earlier run. If your script has changed since, give --again."
+        yield "Skipped jobs succeeded in an earlier run. To run them anew, give --again."
 
 
 def print_causes(jobs: Sequence[JobResult], folder: Path) -> None:

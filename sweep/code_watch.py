@@ -9,6 +9,7 @@ from .folder import Folder
 from .job import SweepJob
 
 _MOST_NAMES = 3
+_MOST_CHECKED_JOBS = 100
 
 
 class CodeWatch:
@@ -19,6 +20,23 @@ class CodeWatch:
         self._jobs = jobs
         self._versions = folder.load_code_versions()
 
+    def warn_of_outdated_results(self) -> None:
+        """Name the files that have changed since jobs that are now skipped ran."""
+        known = range(1, len(self._versions.states) + 1)
+        skipped = [(job, job.code_version) for job in self._jobs if job.state == "skipped"]
+        changed = {
+            path
+            for job, number in skipped[:_MOST_CHECKED_JOBS]
+            if number and number in known
+            for path in self._versions.changes(number, code_digests(job.spec.command))
+        }
+        if changed:
+            warnings.warn(
+                f"{_show(sorted(changed))} changed since some of the finished jobs ran. They keep their"
+                " results: give --again to run them with the code as it is now",
+                stacklevel=2,
+            )
+
     def version_of(self, job: SweepJob) -> int:
         """Return the version of a job's files as they are now."""
         digests = code_digests(job.spec.command)
@@ -28,7 +46,11 @@ class CodeWatch:
         number = self._versions.add(digests)
         self._folder.save_code_versions(self._versions)
         if number > latest > 0 and any(other.code_version for other in self._jobs):
-            names = [os.path.relpath(path) for path in self._versions.changes(latest, digests)]
-            shown = ", ".join(names[:_MOST_NAMES]) + (" and more" if len(names) > _MOST_NAMES else "")
+            shown = _show(self._versions.changes(latest, digests))
             warnings.warn(f"{shown} changed, so {job.name} runs version {number} of the code", stacklevel=2)
         return number
+
+
+def _show(paths: Sequence[str]) -> str:
+    names = ", ".join(map(os.path.relpath, paths[:_MOST_NAMES]))
+    return f"{names} and more" if len(paths) > _MOST_NAMES else names

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rlsched.predictor.model import ModelPredictor
 from rlsched.predictor.sharing.fallback import FallbackPredictor
 
+from .code_watch import CodeWatch
 from .folder import Folder
 from .gpus import GpuSharing
 from .groups import Family
@@ -38,7 +39,9 @@ def forecast(sweep: Sweep, options: RunOptions) -> Forecast:
     """Plan a sweep as if its profiles held."""
     workstation = Workstation.detect(options.memory_bytes)
     other_work = OtherWork(workstation.node.cpus)
-    jobs = Roster(workstation, Folder(options.folder), tune=options.tune, again=options.again).add(sweep)
+    folder = Folder(options.folder)
+    jobs = Roster(workstation, folder, tune=options.tune, again=options.again).add(sweep)
+    CodeWatch(folder, jobs).warn_of_outdated_results()
     queue = [job for job in jobs if job.state == "waiting"]
     for job in jobs:
         job.group.family.summary = job.group.summary or job.group.family.summary

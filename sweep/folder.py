@@ -12,7 +12,7 @@ from pathlib import Path
 from rlsched.common.api.job_profile import JobProfile, read_profiles
 from rlsched.common.errors import InputError
 from rlsched.common.files.disk import lock, naming_failures, read_bytes, write_atomically
-from rlsched.common.files.schema import Amount, Schema
+from rlsched.common.files.schema import Amount, Schema, as_name
 
 from .code_versions import CodeVersions
 from .specs import JobSpec
@@ -68,6 +68,10 @@ class Folder:
             name = f"{name[:_MAX_LOG_NAME]}-{spec.key[:6]}"
         return self.path / "logs" / f"{name}.log"
 
+    def earlier_log(self, spec: JobSpec, record: Record) -> Path:
+        """Return the log of a job's success. Its name depends on the rest of the sweep that it was in."""
+        return self.log_path(replace(spec, pod=replace(spec.pod, name=as_name(record.pod))))
+
     def record_of(self, spec: JobSpec) -> Record | None:
         """Return the record of the job's earlier success, or None if it has not succeeded."""
         path = self._record_path(spec)
@@ -108,7 +112,11 @@ class Folder:
             write_atomically(self._record_path(spec), json.dumps(record.to_dict()).encode() + b"\n")
 
     def delete_record(self, spec: JobSpec) -> None:
-        """Delete the job's record, if it has one, so that it runs again."""
+        """Delete the job's record, if it has one, so that it runs again and adds to its log."""
+        with suppress(InputError, OSError):
+            record = self.record_of(spec)
+            if record and not self.log_path(spec).exists():
+                self.earlier_log(spec, record).rename(self.log_path(spec))
         path = self._record_path(spec)
         with naming_failures(path, "written"):
             path.unlink(missing_ok=True)

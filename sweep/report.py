@@ -56,7 +56,7 @@ def cluster_page(results: Sequence[JobResult], curves: Curves, histories: Sequen
 def _rewards_section(results: Sequence[JobResult], curve_of: Curves) -> Iterator[str]:
     yield element("h2", "Which settings won")
     if all(result.reward is None or not result.has_succeeded for result in results):
-        yield element("p", "No job that succeeded printed or logged a reward.")
+        yield element("p", "No reward was found for any job that succeeded.")
         return
     yield element(
         "p",

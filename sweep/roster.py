@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from rlsched.common.files.schema import as_name
 from rlsched.profiler.logs.rewards import CurvePoint
 from rlsched.scheduler.placement.pod_info import DEFAULT_FLOOR
 
@@ -37,10 +36,7 @@ class Roster:
             job = SweepJob(spec.pod.name, floor, spec=spec, group=group, log_path=self._folder.log_path(spec))
             if record:
                 _skip(job, record)
-                # Its log has the name that the job had then, which depends on the rest of that sweep.
-                earlier_log = self._folder.log_path(
-                    replace(spec, pod=replace(spec.pod, name=as_name(record.pod)))
-                )
+                earlier_log = self._folder.earlier_log(spec, record)
                 if earlier_log.exists():
                     job.log_path = earlier_log
             added.append(job)

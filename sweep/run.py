@@ -37,11 +37,13 @@ def run_sweep(
         raise InputError(f"the hang timeout must be at least 1 second, not {options.hang_timeout_s:g}")
     with open_folder(options.folder) as folder:
         folder.migrate_records(sweep.specs)
+        whole = with_earlier_points(sweep, folder)
         if options.again:
             for spec in sweep.specs:
                 folder.delete_record(spec)
+            _warn_if_left_out(len(whole.specs) - len(sweep.specs))
         else:
-            sweep = with_earlier_points(sweep, folder)
+            sweep = whole
         roster = Roster(workstation, folder, tune=options.tune, again=options.again)
         roster.add(sweep)
         status = StatusWriter(folder)
@@ -68,3 +70,13 @@ def run_sweep(
         folder.save(REPORT_NAME, page)
         status.store(Status(running=False, eta_s=None, jobs=results))
     return SweepResult(roster.jobs, stop_signal, page)
+
+
+def _warn_if_left_out(earlier_jobs: int) -> None:
+    """Explain a smaller table. What `again` was given for may have outdated the other points too."""
+    if earlier_jobs:
+        warnings.warn(
+            f"--again starts new tables, without {earlier_jobs:,} of the earlier jobs, which had other"
+            " values. They are kept: give the whole grid without --again to see them all",
+            stacklevel=2,
+        )

@@ -75,6 +75,7 @@ class Runner:
         self._light_plan = light_plan(min(_SAMPLE_INTERVAL_S, options.hang_timeout_s / 4))
         self._profiler = GroupProfiler(folder)
         self._code = CodeWatch(folder, jobs)
+        self._code.warn_of_outdated_results()
         self._queue = [job for job in jobs if job.state == "waiting"]  # paused jobs rejoin it
         self._cpu_shares = CpuShares(share_of_cores(workstation.node, len(jobs)))
         self._retries = Retries(options.retries, self._memory)

@@ -32,10 +32,11 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 _NUMBER = r"[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d{1,20})(?:\.\d{0,25})?(?:e[-+]?\d{1,3})?(?![\d/%:])|nan\b|inf\b)"
 _WRAPPER = r"(?:np\.float\d\d\(|tensor\(|Array\(|['\"\[])?"
-_SPAN = r"(?: \([\w ]{1,30}\)| over [\w ]{1,30})?"  # as in `reward over the last 20 episodes`
+_ASIDE = r" \([\w ]{1,30}\)"
+_SPAN = rf"(?:{_ASIDE}| over [\w ]{{1,30}})?"  # as in `reward over the last 20 episodes`
 # With only a space before the number, a `return` that follows no other figure is a line of a traceback.
 _BEFORE_RETURN = r"(?<=[_/])|(?<=[|,;\d] )|(?<=eval )|(?<=mean )|(?<=avg )|(?<=episode )"
-_SPACED = rf"(?:reward|score|(?:{_BEFORE_RETURN})return) "
+_SPACED = rf"(?:reward|score|(?:{_BEFORE_RETURN})return)(?:{_ASIDE})? {{1,20}}"
 _PRINTED = re.compile(
     rf"(?:(?:re[wt]|score)[\w/]{{0,30}}{_SPAN}['\"]? {{0,20}}[:=|] {{0,20}}|{_SPACED})"
     rf"{_WRAPPER}({_NUMBER})",

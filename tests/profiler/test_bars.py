@@ -157,6 +157,8 @@ def test_a_log_file_takes_over_only_from_a_bar_that_ended_long_ago(monkeypatch):
         ("step 1 mean_reward 2\nstep 2 eval_return 10\n" * 2, 10),
         ("mean_reward=1\nmean_reward=2\nFINAL eval score: 9\n", 9),
         ("eval_score: 9\nmean_reward=1\nmean_reward=2\n", 2),
+        ("ep 12000 | eps 0.05 | avg return (last 100)     5.25 | 10.8s\n", 5.25),
+        ("ep  20  reward    -7.5  loss   3\n", -7.5),
         ("avg_ret=-13.9\n", -13.9),
         ("ret=0 retry=3 secret=4 interpret: 5\n", None),
         ("avg reward (last 20 eps): -13.9\n", -13.9),

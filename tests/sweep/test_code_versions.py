@@ -33,8 +33,8 @@ PROJECT = {
 }
 
 
-def run(seeds):
-    done = rlsched("run", "--grid", f"seed={seeds}", "--", sys.executable, "train.py", "{seed}")
+def run(seeds, *flags):
+    done = rlsched("run", *flags, "--grid", f"seed={seeds}", "--", sys.executable, "train.py", "{seed}")
     assert done.returncode == 0, done.stderr
     return done.stdout + done.stderr
 
@@ -50,9 +50,13 @@ def test_seeds_from_before_and_after_an_edit_have_their_own_means():
     Path("settings.py").write_text("REWARD = 10\n")
     assert means_in(run("1,2")) == ["2 of 2 10"]
     Path("settings.py").write_text("# as in the paper\nREWARD  =  10\n")
-    assert means_in(run("3")) == ["3 of 3 10"]
+    printed = run("3")
+    assert (means_in(printed), "changed" in printed) == (["3 of 3 10"], False)
 
     Path("settings.py").write_text("REWARD = 50\n")
+    outdated = "settings.py changed since some of the finished jobs ran"
+    assert outdated in run("1..3")
+    assert outdated in run("1..4", "--dry-run")
     printed = run("1..4")
     assert means_in(printed) == ["2 1 of 1 50", "1 3 of 3 10"]
     assert "settings.py changed, so seed=4 runs version 2 of the code" in printed
@@ -64,6 +68,22 @@ def test_seeds_from_before_and_after_an_edit_have_their_own_means():
 
     Path("rlsched-run/code.json").write_text("{")
     assert "code.json: is damaged" in rlsched("run", "--", "true").stderr
+
+
+def test_running_part_of_a_grid_again_says_what_is_left_out_and_keeps_one_log_for_each_job():
+    def run_at(values, *flags):
+        grid = ["--grid", f"lr={values}", "--grid", "seed=1,2"]
+        return rlsched("run", *flags, *grid, "--", "echo", "reward={lr}{seed}")
+
+    run_at("1,2")
+    assert "without 2 of the earlier jobs" in run_at("2", "--again").stderr
+    assert sorted(log.read_text().count("reward=") for log in Path("rlsched-run/logs").iterdir()) == [
+        1,
+        1,
+        2,
+        2,
+    ]
+    assert "4 skipped" in run_at("1,2").stdout
 
 
 def test_an_edit_while_jobs_wait_is_noticed():

@@ -231,9 +231,12 @@ def _unquoted_value(text: str) -> object:
     """Return what an unquoted scalar means. A date stays text, as does 12:30, which is 750 in YAML 1.1."""
     tag = _Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
     try:
-        return _convert(tag, text) if tag in _NON_TEXT_TAGS and ":" not in text else text
+        value = _convert(tag, text) if tag in _NON_TEXT_TAGS and ":" not in text else text
     except ValueError:  # such as 0x_
         return text
+    # To Go, a number that overflows is text. So kubectl writes a hash such as 0278e826 without quotes.
+    overflows = isinstance(value, float) and math.isinf(value) and "inf" not in text.lower()
+    return text if overflows else value
 
 
 def _convert(tag: str, text: str) -> object:

@@ -87,12 +87,12 @@ class Watcher:
                     self._follow(stop)
                     backoff_s = 0.05
             except ApiError as error:
-                _log.warning("watching %ss: %s", self.kind, error)
+                _log.warning("watching the kind %s: %s", self.kind, error)
                 if error.status not in (None, 429):  # such as 410: the history that we need has been dropped
                     self._version = None
                 backoff_s = min(_MAX_BACKOFF_S, 2 * backoff_s + 0.1)
             except Exception:
-                _log.exception("watching %ss", self.kind)
+                _log.exception("watching the kind %s", self.kind)
                 self._version = None
                 backoff_s = _MAX_BACKOFF_S
 

@@ -321,9 +321,9 @@ def test_a_gang_that_stays_partly_bound_loses_the_members_that_will_be_made_agai
     bodies = [owned(member("replica", "g", 6)), member("bare", "g", 6), member("refused", "g", 6)]
     for name, spec in specs.items():
         template = {"spec": {"containers": [container()], "restartPolicy": "Never"}}
-        post(cluster, jobs, {"metadata": {"name": name}, "spec": spec | {"template": template}})
+        job = post(cluster, jobs, {"metadata": {"name": name}, "spec": spec | {"template": template}})
         bodies.append(owned(member(name, "g", 6), "Job", "batch/v1"))
-        bodies[-1]["metadata"]["ownerReferences"][0]["name"] = name
+        bodies[-1]["metadata"]["ownerReferences"][0] |= {"name": name, "uid": job["metadata"]["uid"]}
     with judging_bindings(cluster, lambda name: name != "refused"):
         cluster.create(*bodies)
         eventually(lambda: len(cluster.events("GangMemberKept") + cluster.events("GangMemberEvicted")) == 5)

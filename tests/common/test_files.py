@@ -114,6 +114,11 @@ def test_numbers_are_read_as_kubectl_prints_them():
     assert document.body["values"] == [0.00005, 1_000_000, 1500, "1e3", "1e", "1e3x"]
 
 
+def test_a_hash_that_kubectl_leaves_unquoted_is_text():
+    (document,) = parse_documents(b"kind: X\nvalues: [0278e826, 12e45678, -1.0e+999, 1e308, .inf]", "f")
+    assert document.body["values"] == ["0278e826", "12e45678", "-1.0e+999", 1e308, float("inf")]
+
+
 @pytest.mark.parametrize("name", ["1e-3", "y"])
 def test_a_name_that_kubernetes_would_not_read_as_text_is_saved_in_quotes(tmp_path, name):
     JobProfile.parse(profile(name, "busy"), "test").save(tmp_path / "p.yaml")

@@ -59,6 +59,7 @@ def owned(body, kind="ReplicaSet", version="apps/v1"):
 def post(plane, path, body):
     answer = plane.http.post(path, json=body)
     assert answer.is_success, answer.text
+    return answer.json()
 
 
 def add_devices(plane, count_by_node, **class_spec):

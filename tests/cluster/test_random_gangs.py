@@ -21,7 +21,9 @@ from tests.support.random_gangs import NODES, RULES, Gang, fits, has_room
 SETTINGS = {"gangTimeoutS": 70}
 KUBE_SCHEDULER_FLAGS = ["--pod-max-in-unschedulable-pods-duration=30s"]  # as in the chart
 POOLS = 40
-SETTLE_S = 600
+# An attempt of a gang with claims and affinity can last a minute. Each of a pool's three other gangs may
+# fail four times before it must pause, and the one that fits may then be in a pause of four minutes itself.
+SETTLE_S = 1200
 
 
 def random_gang(rng, pool, name):
@@ -122,9 +124,15 @@ def play_rounds(seed, plane, service, tally):
     bound = plane.bound()
     tally["started"] += sum(all(name in bound for name in gang.pods) for gang in gangs)
     tally["gangs"] += len(gangs) + POOLS
-    plane.delete("Pod")
+
+
+@pytest.fixture(autouse=True)
+def ends_empty(control_plane, service):
+    """A claim that a failed round left allocated would fail the later ones."""
+    yield
+    control_plane.delete("Pod")
     if HAS_CLAIMS:
-        delete_claims(plane)
+        delete_claims(control_plane)
     service.wait_for(pods=0, waiting_pods=0, holds=0, waiting_binds=0)
 
 
@@ -147,7 +155,6 @@ def pools(control_plane):
 @pytest.mark.timeout(3 * SETTLE_S)
 @pytest.mark.parametrize("seed", range(200 // POOLS))
 def test_no_gang_is_left_partly_bound_and_every_gang_that_fits_starts(control_plane, service, pools, seed):
-    control_plane.delete("Pod")
     started = pools["started"]
     play_rounds(seed, control_plane, service, pools)
     assert pools["started"] - started >= POOLS / 2, "too few gangs start to show anything"

@@ -48,7 +48,7 @@ class Record(Schema):
     has_diverged: bool | None = None
     curve: tuple[tuple[float, float], ...] | None = None  # steps and reward
     threads: int | None = None  # its share of the cores, if it was tuned
-    code_version: int = 1
+    code_version: int | None = None  # Version 0.1.0 stored none.
 
 
 class Folder:

@@ -79,6 +79,6 @@ def _skip(job: SweepJob, record: Record) -> None:
     job.reward = record.reward
     job.reward_name = record.reward_name
     job.has_diverged = bool(record.has_diverged)
-    job.code_version = record.code_version
+    job.code_version = record.code_version or 1
     job.curve = [CurvePoint(*point) for point in record.curve or ()]
     job.group.solo_duration_s = record.alone_s

@@ -365,7 +365,7 @@ class Runner:
             has_diverged=job.has_diverged or None,
             curve=tuple((point.steps, rounded(point.reward, 5)) for point in job.curve) or None,
             threads=job.group.tuned_threads,
-            code_version=job.code_version or 1,
+            code_version=job.code_version,
         )
         self._folder.save_record(job.spec, record)
 
